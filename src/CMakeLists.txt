@@ -1,0 +1,38 @@
+paddock_embed(image/base_setup.sh)
+paddock_embed(api/native/openapi.json)
+
+# The files of these folders that need neither the event loop nor shared libraries. The agent is built from
+# them too, as a static program.
+set(portable_sources
+    sys/error.cpp sys/fd.cpp sys/files.cpp sys/ids.cpp sys/json.cpp
+    link/channel.cpp link/endpoint.cpp link/protocol.cpp link/wire.cpp)
+
+paddock_layer(sys APART sys/asio.cpp sys/log.cpp LINKS OpenSSL::Crypto spdlog::spdlog)
+target_link_libraries(paddock_sys PUBLIC Boost::json fmt::fmt Threads::Threads)
+paddock_layer(model USES sys)
+paddock_layer(http USES sys LINKS Boost::url)
+paddock_layer(link USES model sys LINKS ${NGHTTP2})
+paddock_layer(jail USES sys LINKS ${SECCOMP})
+paddock_layer(store USES model sys LINKS SQLite::SQLite3)
+paddock_layer(engine USES jail model sys)
+paddock_layer(image USES sys LINKS LibArchive::LibArchive ${EXT2FS} ${COM_ERR})
+paddock_layer(guest USES link model sys WITHOUT guest/main.cpp)
+paddock_layer(node USES engine image link model sys)
+paddock_layer(control USES store model sys)
+paddock_layer(api USES control store http model sys)
+paddock_layer(cli USES api control node engine image jail store http model sys
+              APART cli/options.cpp cli/config.cpp WITHOUT cli/main.cpp LINKS CLI11::CLI11 tomlplusplus::tomlplusplus)
+target_compile_definitions(paddock_cli PRIVATE PADDOCK_VERSION="${PROJECT_VERSION}")
+
+add_executable(paddock cli/main.cpp)
+target_link_libraries(paddock PRIVATE paddock_cli)
+paddock_sanitize(paddock)
+
+# Never sanitized: it is static, and runs in the guest.
+get_target_property(guest_sources paddock_guest SOURCES)
+set_target_properties(paddock_guest PROPERTIES EXCLUDE_FROM_ALL ON)  # Only tests link it.
+add_executable(paddock-guest guest/main.cpp ${guest_sources} ${portable_sources})
+target_compile_definitions(paddock-guest PRIVATE FMT_HEADER_ONLY)
+target_link_libraries(paddock-guest PRIVATE Boost::json ${NGHTTP2})
+target_link_options(paddock-guest PRIVATE -static -s)
+add_dependencies(paddock paddock-guest)

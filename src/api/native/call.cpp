@@ -1,0 +1,52 @@
+#include "api/native/call.h"
+
+#include <strings.h>
+
+#include "sys/crypto.h"
+#include "sys/ids.h"
+#include "sys/text.h"
+
+namespace paddock::api::native {
+
+std::string Call::id(std::string_view name, std::string_view prefix) const {
+  std::string value = parameters.find(name)->second;
+  if (!sys::is_id(value, prefix)) {
+    throw Error(ErrorKind::invalid, "{} is no {}: that is \"{}\" and a UUID", sys::quote(value), name,
+                prefix);
+  }
+  for (char& c : value) c = static_cast<char>(std::tolower(c));
+  return value;
+}
+
+Task<json::value> Call::json_body() const {
+  if (!request.headers.lists("content-type", "application/json")) {
+    throw Error(ErrorKind::wrong_media_type, "the body needs `Content-Type: application/json`");
+  }
+  const std::string body = co_await request.read_body(kMaxBody);
+  co_return sys::parse_json(body);
+}
+
+model::IdempotencyKey Call::idempotency_key(std::string_view content) const {
+  const std::string_view key = request.headers.find("idempotency-key").value_or("");
+  const bool printable = std::ranges::all_of(key, [](char c) { return (c >= ' ' && c <= '~') || c == '\t'; });
+  if (key.empty() || key.size() > 1024 || !printable) {
+    throw Error(ErrorKind::invalid,
+                "this request needs an `Idempotency-Key` of 1 to 1024 printable ASCII characters");
+  }
+  sys::Sha256 fingerprint;
+  for (const auto& [name, value] : parameters) fingerprint.add(value + "\n");
+  fingerprint.add(content);
+  return {.tenant = tenant,
+          .scope = fmt::format("{} {}", request.method, route),
+          .key = std::string(key),
+          .fingerprint = fingerprint.finish_hex()};
+}
+
+std::optional<std::string_view> Call::bearer_token() const {
+  constexpr std::string_view kScheme = "bearer ";
+  const std::string header(request.headers.find("authorization").value_or("").substr(0, kScheme.size()));
+  if (::strcasecmp(header.c_str(), kScheme.data()) != 0) return std::nullopt;
+  return sys::trim(request.headers.find("authorization").value_or("").substr(kScheme.size()));
+}
+
+}  // namespace paddock::api::native

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+
+#include "control/services.h"
+#include "http/message.h"
+#include "sys/files.h"
+
+namespace paddock::api::native {
+
+constexpr std::size_t kMaxBody = 2 * kMiB;
+
+// One request that has found its route, and the conventions that all routes share.
+struct Call {
+  control::Services& services;
+  http::Request& request;
+  std::string_view route;
+  http::PathParameters parameters;
+  std::string tenant;  // Empty on routes that take no API key.
+
+  // A path parameter that must be an id with this prefix.
+  std::string id(std::string_view name, std::string_view prefix) const;
+  std::string sandbox_id() const { return id("sandbox_id", "sbx_"); }
+
+  Task<json::value> json_body() const;
+  // `content` is the parsed request in a canonical form. The path's ids are added to it.
+  model::IdempotencyKey idempotency_key(std::string_view content) const;
+  std::optional<std::string_view> bearer_token() const;
+};
+
+}  // namespace paddock::api::native

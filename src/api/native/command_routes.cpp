@@ -1,0 +1,172 @@
+#include <csignal>
+
+#include "api/native/errors.h"
+#include "api/native/event_stream.h"
+#include "api/native/paging.h"
+#include "api/native/routes.h"
+#include "api/native/views.h"
+#include "http/sse.h"
+#include "model/limits.h"
+#include "sys/text.h"
+
+namespace paddock::api::native {
+namespace {
+
+struct CommandBody {
+  std::optional<std::vector<std::string>> command;
+  std::optional<std::string> cwd;
+  std::optional<std::string> user;
+  model::Environment env;
+  std::optional<std::string> timeout;
+  json::value pty;
+  bool open_stdin = false;
+  bool wait_for_pipes = false;
+};
+BOOST_DESCRIBE_STRUCT(CommandBody, (), (command, cwd, user, env, timeout, pty, open_stdin, wait_for_pipes))
+
+struct SignalBody {
+  std::optional<std::int64_t> signal;
+};
+BOOST_DESCRIBE_STRUCT(SignalBody, (), (signal))
+
+model::Command parse_command(const json::value& source) {
+  auto body = sys::from_json<CommandBody>(source);
+  if (!body.command) sys::throw_wrong_shape("command", "an array of strings");
+  // SPACE's `stdin` is for WebSockets. Over SSE it changes nothing.
+  if (const auto* in = source.as_object().if_contains("stdin");
+      in != nullptr && !in->is_bool() && !in->is_null()) {
+    sys::throw_wrong_shape("stdin", "true or false");
+  }
+  if (!body.pty.is_null())
+    throw Error(ErrorKind::invalid, "this server does not support `pty`").with("field", "pty");
+  model::Command command{.argv = std::move(*body.command),
+                         .cwd = std::move(body.cwd),
+                         .user = std::move(body.user),
+                         .env = std::move(body.env),
+                         .timeout_ms = std::nullopt,
+                         .open_stdin = body.open_stdin,
+                         .wait_for_pipes = body.wait_for_pipes};
+  if (body.timeout) {
+    const auto timeout = model::parse_duration(*body.timeout);
+    if (!timeout) {
+      throw Error(ErrorKind::invalid,
+                  "`timeout` must be a positive number and one of s, m, h, d, such as \"30s\"")
+          .with("field", "timeout");
+    }
+    command.timeout_ms = timeout->count();
+  }
+  return command;
+}
+
+std::string process_id(const Call& call) {
+  const std::string& id = call.parameters.find("process_id")->second;
+  if (id.size() > 128) throw Error(ErrorKind::invalid, "a process id has at most 128 bytes");
+  // Only ASCII is ever issued, and other bytes might not even be text.
+  if (!sys::is_word(id, "_-")) throw Error(ErrorKind::not_found, "there is no process {}", sys::quote(id));
+  return id;
+}
+
+Task<std::shared_ptr<model::Processes>> processes_of(const Call& call) {
+  const std::string sandbox_id = call.sandbox_id();
+  co_return co_await call.services.commands.processes(call.tenant, sandbox_id);
+}
+
+Task<http::Response> send_signal(const Call& call, int signal, model::SignalTarget target) {
+  model::SignalRequest request{.process_id = process_id(call), .signal = signal, .target = target};
+  const auto processes = co_await processes_of(call);
+  co_await processes->signal(std::move(request));
+  co_return json_response(200, json::object{{"ok", true}});
+}
+
+}  // namespace
+
+Task<http::Response> create_command(const Call& call) {
+  const std::string sandbox_id = call.sandbox_id();
+  model::Command command = parse_command(co_await call.json_body());
+  const model::IdempotencyKey key = call.idempotency_key(sys::encode(command));
+  const bool wants_stream = call.request.headers.lists("accept", http::kEventStreamType);
+  if (wants_stream) last_event_id(call.request);
+  const control::IssuedSession issued =
+      co_await call.services.commands.create(key, sandbox_id, std::move(command));
+  if (wants_stream) {
+    try {
+      http::Response response = co_await open_event_stream(call, issued.session);
+      response.status = 201;
+      const json::object announcement{{"type", "command"}, {"command", view(issued)}};
+      response.body.insert(0, http::sse_event("command", json::serialize(announcement)));
+      co_return response;
+    } catch (const Error& error) {
+      // The command exists, so the client gets its handle, to attach with when it can.
+      if (error.kind() != ErrorKind::busy && error.kind() != ErrorKind::not_ready) throw;
+    }
+  }
+  co_return json_response(201, view(issued));
+}
+
+Task<http::Response> stream_session_events(const Call& call) {
+  for (const char* name : {"token", "access_token", "data_plane_token"}) {
+    if (call.request.query.contains(name))
+      throw Error(ErrorKind::invalid, "a token does not belong in a URL");
+  }
+  const std::string session_id = call.id("session_id", "proc_");
+  last_event_id(call.request);
+  const auto token = call.bearer_token();
+  if (!token)
+    throw Error(ErrorKind::unauthorized, "send the attach token as `Authorization: Bearer dpt_...`");
+  if (!token->starts_with("dpt_") || token->size() != 68 || !sys::is_lower_hex(token->substr(4))) {
+    throw Error(ErrorKind::invalid, "this route takes the command's attach token, not an API key");
+  }
+  const model::Session session = co_await call.services.commands.authorize(session_id, *token);
+  co_return co_await open_event_stream(call, session);
+}
+
+Task<http::Response> list_processes(const Call& call) {
+  const Paging paging(call, "processes of " + call.sandbox_id());
+  model::ProcessQuery query{.after_id = paging.position().value_or(""), .limit = paging.limit()};
+  const auto processes = co_await processes_of(call);
+  const model::ProcessPage page = co_await processes->list(std::move(query));
+  json::array data;
+  for (const model::ProcessInfo& process : page.processes) data.push_back(view(process));
+  std::optional<std::string> next;
+  if (page.more && !page.processes.empty()) next = page.processes.back().id;
+  co_return json_response(200, paging.page(std::move(data), next));
+}
+
+Task<http::Response> get_process(const Call& call) {
+  std::string id = process_id(call);
+  const auto processes = co_await processes_of(call);
+  const model::ProcessInfo process = co_await processes->get(std::move(id));
+  co_return json_response(200, view(process));
+}
+
+Task<http::Response> kill_process(const Call& call) {
+  return send_signal(call, SIGKILL, model::SignalTarget::tree);
+}
+
+Task<http::Response> signal_process(const Call& call) {
+  const auto signal = sys::from_json<SignalBody>(co_await call.json_body()).signal;
+  if (!signal) sys::throw_wrong_shape("signal", "a whole number");
+  if (*signal < 1 || *signal > 64)
+    throw Error(ErrorKind::invalid, "`signal` must be from 1 to 64").with("field", "signal");
+  co_return co_await send_signal(call, static_cast<int>(*signal), model::SignalTarget::group);
+}
+
+Task<http::Response> write_process_input(const Call& call) {
+  model::InputRequest request{.process_id = process_id(call), .offset = std::nullopt, .close = false};
+  const auto& query = call.request.query;
+  if (const auto offset = query.find("offset"); offset != query.end()) {
+    request.offset = sys::parse_number<std::uint64_t>(offset->second);
+    if (!request.offset) throw Error(ErrorKind::invalid, "`offset` must be a number of bytes");
+  }
+  if (const auto close = query.find("close"); close != query.end()) {
+    request.close = close->second == "true";
+    if (!request.close && close->second != "false")
+      throw Error(ErrorKind::invalid, "`close` must be true or false");
+  }
+  const auto processes = co_await processes_of(call);
+  std::string data = co_await call.request.read_body(kMaxBody);
+  co_await processes->write_input(std::move(request), std::move(data));
+  co_return json_response(200, json::object{{"ok", true}});
+}
+
+}  // namespace paddock::api::native

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "http/message.h"
+#include "sys/json.h"
+
+// SPACE's three forms of an error.
+namespace paddock::api::native {
+
+http::Response management_error(const Error& error, std::string_view request_id);
+http::Response data_plane_error(const Error& error);
+// For a stream that has already begun.
+json::object error_frame(const Error& error);
+
+http::Response json_response(int status, const json::value& body);
+
+}  // namespace paddock::api::native

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "api/native/call.h"
+
+namespace paddock::api::native {
+
+enum class Credential : std::uint8_t { none, api_key, attach_token };
+
+struct Route {
+  std::string_view method;
+  std::string_view path;
+  Credential credential;
+  Task<http::Response> (*handle)(const Call&);
+};
+
+// Exactly the operations of openapi.json.
+std::span<const Route> routes();
+
+// sandbox_routes.cpp
+Task<http::Response> create_sandbox(const Call& call);
+Task<http::Response> list_sandboxes(const Call& call);
+Task<http::Response> get_sandbox(const Call& call);
+Task<http::Response> delete_sandbox(const Call& call);
+Task<http::Response> get_operation(const Call& call);
+Task<http::Response> get_status(const Call& call);
+
+// command_routes.cpp
+Task<http::Response> create_command(const Call& call);
+Task<http::Response> stream_session_events(const Call& call);
+Task<http::Response> list_processes(const Call& call);
+Task<http::Response> get_process(const Call& call);
+Task<http::Response> kill_process(const Call& call);
+Task<http::Response> signal_process(const Call& call);
+Task<http::Response> write_process_input(const Call& call);
+
+// openapi.cpp
+Task<http::Response> get_openapi(const Call& call);
+Task<http::Response> get_supported_openapi(const Call& call);
+
+}  // namespace paddock::api::native

@@ -1,0 +1,127 @@
+#include "cli/client.h"
+
+#include <thread>
+
+#include "sys/ids.h"
+#include "sys/socket.h"
+#include "sys/text.h"
+
+namespace paddock::cli {
+namespace {
+
+// Longer than the server waits for anything on a request's behalf.
+constexpr Duration kServerPatience = 3min;
+// A connection that has been idle for longer may have outlived its server.
+constexpr Duration kReuseWithin = 1s;
+
+struct ErrorEnvelope {
+  struct Detail {
+    std::string key;
+    std::string value;
+  };
+  std::string code;
+  std::string message;
+  bool retryable = false;
+  std::vector<Detail> details;
+};
+BOOST_DESCRIBE_STRUCT(ErrorEnvelope::Detail, (), (key, value))
+BOOST_DESCRIBE_STRUCT(ErrorEnvelope, (), (code, message, retryable, details))
+
+}  // namespace
+
+std::optional<ServerAddress> find_server(const Paths& paths) {
+  const auto key = environment_variable("PADDOCK_API_KEY");
+  if (const auto url = environment_variable("PADDOCK_URL")) {
+    if (!key) throw Error(ErrorKind::invalid, "PADDOCK_URL is set, so PADDOCK_API_KEY must be too");
+    return ServerAddress{*url, *key};
+  }
+  // The lock proves that the address is our server's, and not a stranger's who took the port later.
+  for (const Deadline deadline = after(30s); sys::FileLock::is_held(paths.lock_file());) {
+    if (const auto url = sys::read_file_if_exists(paths.url_file())) {
+      return ServerAddress{std::string(sys::trim(*url)), key ? *key : read_key_file(paths.key_file())};
+    }
+    if (Clock::now() > deadline) throw Error(ErrorKind::timed_out, "the server is taking too long to start");
+    std::this_thread::sleep_for(10ms);
+  }
+  return std::nullopt;
+}
+
+ServerAddress require_server(const Paths& paths) {
+  for (const Deadline deadline = after(1s); Clock::now() < deadline; std::this_thread::sleep_for(20ms)) {
+    if (auto server = find_server(paths)) return std::move(*server);
+  }
+  throw Error(ErrorKind::failed_precondition, "no server is running for {} (start one with `paddock serve`)",
+              paths.home.native());
+}
+
+ApiClient::ApiClient(Loop& loop, const ServerAddress& server) : loop_(loop), api_key_(server.api_key) {
+  const http::Origin origin = http::parse_origin(server.url);
+  host_ = sys::split(server.url, '/').at(2);
+  connect_ = [origin] { return sys::connect_tcp(origin.host, origin.port, 10s); };
+}
+
+ApiClient::ApiClient(Loop& loop, Connector connect, std::string api_key)
+    : loop_(loop), connect_(std::move(connect)), api_key_(std::move(api_key)) {}
+
+http::ClientRequest ApiClient::request(std::string method, std::string target,
+                                       const json::value& body) const {
+  http::ClientRequest request{
+      .method = std::move(method), .target = std::move(target), .headers = {}, .body = {}};
+  request.headers.add("authorization", "Bearer " + api_key_);
+  request.headers.add("idempotency-key", sys::random_hex(16));
+  if (!body.is_null()) {
+    request.headers.add("content-type", "application/json");
+    request.body = json::serialize(body);
+  }
+  return request;
+}
+
+Task<json::value> ApiClient::send(http::ClientRequest request) {
+  std::unique_ptr<http::Client> connection = take_connection();
+  const Deadline deadline = after(kServerPatience);
+  const http::Response response = co_await connection->send(request, deadline);
+  const std::string body = co_await connection->read_all(deadline);
+  give_back(std::move(connection));
+  co_return parse_answer(response.status, body);
+}
+
+std::unique_ptr<http::Client> ApiClient::take_connection() {
+  if (idle_ && Clock::now() < idle_until_) return std::move(idle_);
+  return std::make_unique<http::Client>(loop_, connect_(), host_);
+}
+
+void ApiClient::give_back(std::unique_ptr<http::Client> connection) {
+  if (!connection->reusable()) return;
+  idle_ = std::move(connection);
+  idle_until_ = after(kReuseWithin);
+}
+
+Error error_from(const json::value& envelope) {
+  const auto fields = sys::from_json<ErrorEnvelope>(envelope);
+  Error error(fields.retryable ? ErrorKind::unavailable : ErrorKind::failed_precondition, "{}",
+              fields.message);
+  for (const auto& [key, value] : fields.details) error = std::move(error).with(key, value);
+  return std::move(error).with("code", fields.code);
+}
+
+json::value parse_answer(int status, std::string_view body) {
+  if (!body.starts_with('{')) {
+    throw Error(ErrorKind::failed_precondition, "the server's answer (status {}) is not Paddock's: {}",
+                status, sys::quote(body));
+  }
+  json::value answer = sys::parse_json(body);
+  if (status >= 300) throw error_from(answer);
+  return answer;
+}
+
+std::string text_at(const json::value& object, std::string_view key) {
+  const json::value* value = object.is_object() ? object.get_object().if_contains(key) : nullptr;
+  return value != nullptr && value->is_string() ? std::string(value->get_string()) : "";
+}
+
+std::string sandbox_path(const std::string& id) {
+  if (sys::is_id(id, "sbx_")) return "/v1/sandboxes/" + id;
+  throw Error(ErrorKind::invalid, "{} is not a sandbox's id (`paddock ls` lists them)", sys::quote(id));
+}
+
+}  // namespace paddock::cli

@@ -1,0 +1,130 @@
+#include "cli/config.h"
+
+#include <functional>
+
+#include <fmt/format.h>
+#include <toml++/toml.h>
+
+#include "model/limits.h"
+#include "sys/process.h"
+#include "sys/text.h"
+
+namespace paddock::cli {
+namespace {
+
+fs::path user_folder(const char* own_variable, const char* xdg_variable, const char* below_home) {
+  if (const auto own = environment_variable(own_variable)) return fs::absolute(*own).lexically_normal();
+  if (const auto xdg = environment_variable(xdg_variable); xdg && xdg->starts_with('/'))
+    return fs::path(*xdg) / "paddock";
+  if (const auto home = environment_variable("HOME")) return fs::absolute(*home) / below_home / "paddock";
+  throw Error(ErrorKind::failed_precondition, "set HOME or {}", own_variable);
+}
+
+// Takes a setting's value, and returns what it should have been if it is wrong.
+using Setter = std::function<std::optional<std::string>(const toml::node&)>;
+
+template <class Number>
+Setter number_setting(Number& target, Number least, Number most) {
+  return [&target, least, most](const toml::node& node) -> std::optional<std::string> {
+    const auto value = node.is_number() ? node.value<Number>() : std::nullopt;
+    if (!value || !(*value >= least && *value <= most))
+      return fmt::format("a number from {} to {}", least, most);
+    target = *value;
+    return std::nullopt;
+  };
+}
+
+Setter text_setting(std::string& target, std::vector<std::string_view> choices = {}) {
+  return [&target, choices = std::move(choices)](const toml::node& node) -> std::optional<std::string> {
+    target = node.value_or(std::string());
+    if (choices.empty()) return node.is_string() ? std::nullopt : std::optional("a string");
+    if (std::ranges::find(choices, target) != choices.end()) return std::nullopt;
+    return fmt::format("one of \"{}\"", fmt::join(choices, "\", \""));
+  };
+}
+
+Setter duration_setting(Duration& target) {
+  return [&target](const toml::node& node) -> std::optional<std::string> {
+    const auto value = model::parse_duration(node.value_or(std::string()));
+    if (!value || *value > std::chrono::days(365))
+      return R"(a duration of up to a year, such as "30s" or "5m")";
+    target = *value;
+    return std::nullopt;
+  };
+}
+
+std::map<std::string, Setter> setters_for(Config& config) {
+  return {
+      {"engine", text_setting(config.engine, {"auto", "qemu-emulated"})},
+      {"listen", text_setting(config.listen)},
+      {"pool.size", number_setting<std::size_t>(config.node.pool_size, 0, 1024)},
+      {"admission.memory_overcommit", number_setting(config.node.memory_overcommit, 0.01, 1000.0)},
+      {"admission.queue_timeout", duration_setting(config.node.admission_patience)},
+      {"limits.max_cpus", number_setting(config.largest.cpus, 1U, 128U)},
+      {"limits.max_memory_mib", number_setting(config.largest.memory_mib, 512U, 1U << 20)},
+      {"limits.max_disk_mib", number_setting(config.largest.disk_mib, 1U, 1U << 22)},
+      {"templates.unload_after", duration_setting(config.node.unload_after)},
+  };
+}
+
+void apply_table(const toml::table& table, const std::string& prefix,
+                 const std::map<std::string, Setter>& setters, const std::string& origin) {
+  for (const auto& [key, node] : table) {
+    const std::string name = prefix + std::string(key.str());
+    const auto line = key.source().begin.line;
+    if (const auto setter = setters.find(name); setter != setters.end()) {
+      const auto wanted = setter->second(node);
+      if (wanted)
+        throw Error(ErrorKind::invalid, "{}, line {}: `{}` must be {}", origin, line, name, *wanted);
+    } else if (node.is_table()) {
+      apply_table(*node.as_table(), name + ".", setters, origin);
+    } else {
+      throw Error(ErrorKind::invalid, "{}, line {}: there is no setting {}", origin, line, sys::quote(name));
+    }
+  }
+}
+
+}  // namespace
+
+std::optional<std::string> environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || sys::trim(value).empty()) return std::nullopt;
+  return std::string(sys::trim(value));
+}
+
+std::string read_key_file(const fs::path& file) {
+  const std::string text = sys::read_file(file);
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  const std::string_view key =
+      sys::trim(std::string_view(text).substr(text.starts_with(kByteOrderMark) ? 3 : 0));
+  if (key.size() >= 32 && sys::is_word(key, "_-")) return std::string(key);
+  throw Error(ErrorKind::invalid,
+              "{} must hold one key of 32 or more letters and digits (remove it for a new one)",
+              file.native());
+}
+
+Paths Paths::from_environment() {
+  return {.home = user_folder("PADDOCK_HOME", "XDG_DATA_HOME", ".local/share"),
+          .cache = user_folder("PADDOCK_CACHE", "XDG_CACHE_HOME", ".cache"),
+          .agent = sys::own_program().parent_path() / "paddock-guest"};
+}
+
+Config Config::parse(std::string_view text, const std::string& origin) {
+  Config config;
+  try {
+    apply_table(toml::parse(text), "", setters_for(config), origin);
+  } catch (const toml::parse_error& error) {
+    throw Error(ErrorKind::invalid, "{}, line {}: {}", origin, error.source().begin.line,
+                error.description());
+  }
+  return config;
+}
+
+Config Config::load(const Paths& paths) {
+  Config config = parse(sys::read_file_if_exists(paths.config_file()).value_or(""), paths.config_file());
+  config.node.cache_folder = paths.cache;
+  config.node.agent_program = paths.agent;
+  return config;
+}
+
+}  // namespace paddock::cli

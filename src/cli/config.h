@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "model/sandbox.h"
+#include "node/host.h"
+
+namespace paddock::cli {
+
+// Where an installation keeps its things.
+struct Paths {
+  static Paths from_environment();
+
+  fs::path config_file() const { return home / "config.toml"; }
+  fs::path key_file() const { return home / "api_key"; }
+  fs::path lock_file() const { return home / "server.lock"; }
+  fs::path url_file() const { return home / "server.url"; }
+
+  fs::path home;
+  fs::path cache;
+  fs::path agent;
+};
+
+// config.toml. docs/settings.md describes each setting.
+struct Config {
+  // `origin` names the text in errors.
+  static Config parse(std::string_view text, const std::string& origin);
+  static Config load(const Paths& paths);
+
+  std::string engine = "auto";
+  std::string listen = "127.0.0.1:8080";
+  model::Size largest{.cpus = 32, .memory_mib = 8192, .disk_mib = 131072};
+  node::Settings node;
+};
+
+// The key, whatever an editor has put around it.
+std::string read_key_file(const fs::path& file);
+
+// Empty if the variable is unset or blank.
+std::optional<std::string> environment_variable(const char* name);
+
+}  // namespace paddock::cli

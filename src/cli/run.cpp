@@ -1,0 +1,100 @@
+#include "cli/commands.h"
+#include "cli/lifecycle.h"
+#include "cli/remote_command.h"
+#include "cli/requirements.h"
+#include "cli/stack.h"
+#include "sys/ids.h"
+#include "sys/socket.h"
+
+namespace paddock::cli {
+namespace {
+
+// The state of a server that lives for one command. It goes with this object, or with the next run's.
+class RunFolder {
+ public:
+  explicit RunFolder(const fs::path& runs) : path_(runs / sys::random_hex(8)) {
+    sys::make_private_directory(runs);
+    for (const fs::path& other : fs::directory_iterator(runs)) remove_if_abandoned(other);
+    sys::make_private_directory(path_);
+    lock_ = sys::FileLock::try_acquire(path_ / "lock");
+  }
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+  ~RunFolder() {
+    std::error_code left_for_the_next_run;
+    fs::remove_all(path_, left_for_the_next_run);
+  }
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  // A run makes its database only once it holds its lock, and its VMM dies with it.
+  static void remove_if_abandoned(const fs::path& folder) {
+    std::error_code ignored;
+    if (fs::exists(folder / "paddock.db", ignored) && !sys::FileLock::is_held(folder / "lock")) {
+      fs::remove_all(folder, ignored);
+    }
+  }
+
+  fs::path path_;
+  std::optional<sys::FileLock> lock_;
+};
+
+Task<> create_and_run(Context& context, ApiClient& api, NewSandbox& sandbox, const Run& options, int& code) {
+  const std::optional<int> signal = co_await until_signal(context, sandbox.create(options.sandbox));
+  if (signal) {
+    code = 128 + *signal;
+    co_return;
+  }
+  RemoteCommand command(context, api, sandbox.id(), options.command);
+  code = co_await command.run();
+}
+
+Task<> run_through(Context& context, ApiClient& api, const Run& options, int& code) {
+  NewSandbox sandbox(context, api);
+  co_await sys::finally(create_and_run(context, api, sandbox, options, code), sandbox.discard());
+}
+
+Task<> run_on(Context& context, Stack& stack, const Run& options, int& code) {
+  const std::string key = control::Keys::generate();
+  co_await stack.start(key);
+  const ApiClient::Connector connect = [&stack] {
+    auto [ours, theirs] = sys::make_socket_pair();
+    stack.http().serve(std::move(theirs));
+    return std::move(ours);
+  };
+  ApiClient api(context.loop, connect, key);
+  co_await run_through(context, api, options, code);
+}
+
+// Without a server, a private one runs inside this process, so there is one path for both cases.
+Task<> run_alone(Context& context, const Run& options, int& code) {
+  Config config = Config::load(context.paths);
+  config.node.pool_size = 0;
+  config.node.sandboxes_die_with_server = true;
+  require_usable_host(context.paths);
+  const RunFolder folder(context.paths.home / "runs");
+  Stack stack(context.loop, config, folder.path());
+  co_await sys::finally(run_on(context, stack, options, code), stack.stop());
+}
+
+}  // namespace
+
+Task<int> execute(Context& context, Run options) {
+  int code = kOwnFailure;
+  if (const auto server = find_server(context.paths)) {
+    ApiClient api(context.loop, *server);
+    co_await run_through(context, api, options, code);
+  } else {
+    co_await run_alone(context, options, code);
+  }
+  co_return code;
+}
+
+Task<int> execute(Context& context, Exec options) {
+  ApiClient api(context.loop, require_server(context.paths));
+  RemoteCommand command(context, api, options.id, options.command);
+  co_return co_await command.run();
+}
+
+}  // namespace paddock::cli

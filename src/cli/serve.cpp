@@ -1,0 +1,58 @@
+#include "cli/commands.h"
+#include "cli/requirements.h"
+#include "cli/stack.h"
+#include "http/client.h"
+#include "sys/log.h"
+#include "sys/socket.h"
+
+namespace paddock::cli {
+namespace {
+
+sys::TcpListener listen_on(const std::string& address, const Config& config) {
+  http::Origin origin;
+  try {
+    origin = http::parse_origin("http://" + address);
+  } catch (const Error&) {
+    throw Error(ErrorKind::invalid, "cannot listen on {}: that is not HOST:PORT", sys::quote(address));
+  }
+  sys::TcpListener listener = sys::listen_tcp(origin.host, origin.port);
+  if (!listener.loopback && config.engine == "auto") {
+    throw Error(ErrorKind::failed_precondition,
+                "beyond loopback, emulation must be chosen by name: read docs/security.md, then set "
+                "engine = \"qemu-emulated\" in config.toml");
+  }
+  return listener;
+}
+
+Task<> serve_until_stopped(Context& context, Stack& stack, sys::TcpListener listener) {
+  const Paths& paths = context.paths;
+  if (!fs::exists(paths.key_file())) sys::replace_file(paths.key_file(), control::Keys::generate() + "\n");
+  co_await stack.start(read_key_file(paths.key_file()));
+  stack.http().listen(std::move(listener.socket));
+  const std::string url = "http://" + listener.address;
+  sys::replace_file(paths.url_file(), url + "\n");
+  log::info("listening on {}; the API key is in {}", url, paths.key_file().native());
+  co_await context.signals.next();
+  log::info("stopping; sandboxes go on running");
+}
+
+}  // namespace
+
+Task<int> execute(Context& context, Serve options) {
+  const Paths& paths = context.paths;
+  const Config config = Config::load(paths);
+  require_usable_host(paths);
+  const auto lock = sys::FileLock::try_acquire(paths.lock_file());
+  if (!lock) throw Error(ErrorKind::conflict, "a server is already running for {}", paths.home.native());
+  fs::remove(paths.url_file());
+  sys::TcpListener listener = listen_on(options.listen.value_or(config.listen), config);
+
+  log::to_stderr();
+  log::info("the engine is qemu-emulated; `paddock doctor` says what it protects against");
+  Stack stack(context.loop, config, paths.home);
+  co_await sys::finally(serve_until_stopped(context, stack, std::move(listener)), stack.stop());
+  fs::remove(paths.url_file());
+  co_return 0;
+}
+
+}  // namespace paddock::cli

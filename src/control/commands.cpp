@@ -1,0 +1,136 @@
+#include "control/commands.h"
+
+#include "model/limits.h"
+#include "sys/crypto.h"
+#include "sys/ids.h"
+#include "sys/log.h"
+
+namespace paddock::control {
+namespace {
+
+constexpr auto kTokenLife = 5min;
+constexpr auto kSessionLife = 24h;
+constexpr std::size_t kMaxStreams = 20'000;
+// A client that reconnects at once can be here before the news that its old connection closed.
+constexpr Duration kHandOverPatience = 250ms;
+
+IssuedSession with_new_token(model::Session session) {
+  std::string token = "dpt_" + sys::random_hex(32);
+  session.token_hash = sys::sha256_hex(token);
+  session.updated_at = sys::now();
+  session.token_expires_at = session.updated_at + kTokenLife;
+  return {std::move(session), std::move(token)};
+}
+
+}  // namespace
+
+class Commands::Attachment final : public model::ProcessStream {
+ public:
+  Attachment(store::Store& store, model::Session session, sys::KeyedMutex::Guard exclusive,
+             std::unique_ptr<model::ProcessStream> stream)
+      : store_(store),
+        session_(std::move(session)),
+        exclusive_(std::move(exclusive)),
+        stream_(std::move(stream)) {}
+
+  Task<std::optional<model::ProcessEvent>> next(Deadline deadline) override {
+    std::optional<model::ProcessEvent> event = co_await stream_->next(deadline);
+    if (event && session_.pending) co_await mark_started();
+    co_return event;
+  }
+
+ private:
+  // Until this is stored, the guest's own record of the process is what prevents a second start.
+  Task<> mark_started() {
+    session_.pending.reset();
+    store::Changes changes;
+    changes.mark_started(session_);
+    try {
+      co_await store_.commit(std::move(changes), store::Durability::process);
+    } catch (const Error& error) {
+      log::error("cannot record the start of {}: {}", session_.id, error.what());
+    }
+  }
+
+  store::Store& store_;
+  model::Session session_;
+  sys::KeyedMutex::Guard exclusive_;
+  std::unique_ptr<model::ProcessStream> stream_;
+};
+
+Commands::Commands(store::Store& store, Sandboxes& sandboxes, model::Node& node)
+    : store_(store), sandboxes_(sandboxes), node_(node), idempotency_(store) {}
+
+Task<IssuedSession> Commands::create(const model::IdempotencyKey& key, const std::string& sandbox_id,
+                                     model::Command command) {
+  model::validate(command);
+  const Idempotency::Claim claim = co_await idempotency_.claim(key);
+  store::Changes changes;
+  IssuedSession issued;
+  if (claim.earlier_result) {
+    std::optional<model::Session> earlier = co_await store_.find_session(*claim.earlier_result, sys::now());
+    if (!earlier)
+      throw Error(ErrorKind::conflict, "the command's session has ended").with("reason", "session_ended");
+    issued = with_new_token(std::move(*earlier));
+    changes.put_token(issued.session);
+  } else {
+    co_await require_usable(key.tenant, sandbox_id);
+    model::Session session;
+    session.id = sys::make_id("proc_");
+    session.tenant = key.tenant;
+    session.sandbox_id = sandbox_id;
+    session.pending = std::move(command);
+    session.created_at = sys::now();
+    session.expires_at = session.created_at + kSessionLife;
+    issued = with_new_token(std::move(session));
+    Idempotency::remember(changes.add(issued.session), key, issued.session.id);
+  }
+  co_await store_.commit(std::move(changes), store::Durability::process);
+  co_return issued;
+}
+
+Task<model::Session> Commands::authorize(const std::string& session_id, std::string_view token) {
+  const Time now = sys::now();
+  const std::string hash = sys::sha256_hex(token);
+  std::optional<model::Session> session = co_await store_.find_session(session_id, now);
+  if (!session) throw Error(ErrorKind::not_found, "there is no session {}", session_id);
+  if (session->token_hash != hash || session->token_expires_at <= now) {
+    const std::optional<std::string> other = co_await store_.session_of_token(hash, now);
+    if (other) throw Error(ErrorKind::forbidden, "the attach token is for another session");
+    throw Error(ErrorKind::unauthorized,
+                "the attach token is unknown or has expired (repeat the command's request for a new one)");
+  }
+  co_await require_usable(session->tenant, session->sandbox_id);
+  co_return std::move(*session);
+}
+
+Task<std::unique_ptr<model::ProcessStream>> Commands::attach(const model::Session& session,
+                                                             std::uint64_t after_seq) {
+  if (attached_.size() >= kMaxStreams)
+    throw Error(ErrorKind::rate_limited, "the server has too many open streams");
+  sys::KeyedMutex::Guard exclusive;
+  try {
+    exclusive = co_await attached_.lock(session.id, after(kHandOverPatience));
+  } catch (const Error&) {
+    throw Error(ErrorKind::busy, "another client is attached to {}", session.id);
+  }
+  const std::shared_ptr<model::Processes> guest = co_await node_.processes(session.sandbox_id);
+  model::AttachRequest request{.process_id = session.id, .start = session.pending, .after_seq = after_seq};
+  std::unique_ptr<model::ProcessStream> stream = co_await guest->attach(std::move(request));
+  co_return std::make_unique<Attachment>(store_, session, std::move(exclusive), std::move(stream));
+}
+
+Task<std::shared_ptr<model::Processes>> Commands::processes(const std::string& tenant,
+                                                            const std::string& sandbox_id) {
+  co_await require_usable(tenant, sandbox_id);
+  co_return co_await node_.processes(sandbox_id);
+}
+
+Task<> Commands::require_usable(const std::string& tenant, const std::string& sandbox_id) {
+  const model::Sandbox sandbox = co_await sandboxes_.get(tenant, sandbox_id);
+  if (sandbox.state != model::SandboxState::running && sandbox.state != model::SandboxState::creating) {
+    throw model::not_running(sandbox_id, sandbox.state, sandbox.failure);
+  }
+}
+
+}  // namespace paddock::control

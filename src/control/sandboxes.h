@@ -1,0 +1,71 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "control/idempotency.h"
+#include "model/node.h"
+
+namespace paddock::control {
+
+// An operation as a client may see it.
+struct OperationStatus {
+  model::Operation operation;
+  std::string progress;
+  // How long the request waited for the guest alone.
+  Duration guest_time{};
+};
+
+struct SandboxPage {
+  std::vector<model::Sandbox> sandboxes;
+  bool more = false;
+};
+
+// The life of sandboxes. Each change is an operation: recorded before it is acknowledged, carried out in
+// the background, and taken up again after a restart.
+class Sandboxes {
+ public:
+  Sandboxes(Loop& loop, store::Store& store, model::Node& node, model::Size largest);
+
+  Task<> start();
+  Task<> stop() { return tasks_.stop(); }
+
+  // These wait a moment for the operation to finish, which it mostly does.
+  Task<OperationStatus> create(const model::IdempotencyKey& key, model::SandboxRequest request);
+  Task<OperationStatus> remove(const model::IdempotencyKey& key, const std::string& sandbox_id);
+
+  Task<model::Sandbox> get(const std::string& tenant, const std::string& sandbox_id);
+  // May end before `limit`, to bound its size.
+  Task<SandboxPage> list(const std::string& tenant, store::SandboxPosition after, std::size_t limit);
+  Task<OperationStatus> operation(const std::string& tenant, const std::string& operation_id);
+
+ private:
+  struct Running {
+    model::Operation operation;
+    Deadline tracked_at = Clock::now();
+    Duration guest_time{};
+    sys::Event finished;
+  };
+
+  std::shared_ptr<Running> track(const model::Operation& operation);
+  Task<OperationStatus> answer(std::string tenant, std::string operation_id);
+  Task<> finish_create(std::shared_ptr<Running> running, std::optional<model::Operation> recorded_result);
+  Task<> restart_create(std::shared_ptr<Running> running, model::Sandbox sandbox);
+  Task<> finish_remove(std::shared_ptr<Running> running, std::optional<model::Sandbox> sandbox);
+  Task<> complete(Running& running, model::OperationState state, store::Changes changes);
+  void untrack(Running& running, model::Operation result);
+  Task<> record_failure(model::SandboxFailure failure);
+  Task<> follow_failures();
+  Task<> purge_periodically();
+  Task<> commit_persistently(store::Changes changes);
+
+  store::Store& store_;
+  model::Node& node_;
+  model::Size largest_;
+  Idempotency idempotency_;
+  sys::KeyedMutex locks_;  // Held from reading a sandbox's record to writing it.
+  std::map<std::string, std::shared_ptr<Running>> running_;
+  sys::TaskGroup tasks_;
+};
+
+}  // namespace paddock::control

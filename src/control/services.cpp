@@ -1,0 +1,17 @@
+#include "control/services.h"
+
+#include "sys/ids.h"
+
+namespace paddock::control {
+
+Task<> Services::start() {
+  const std::string name = "signing_secret";
+  store::Changes changes;
+  changes.add_setting_if_absent(name, sys::random_hex(32));
+  co_await store.commit(std::move(changes), store::Durability::process);
+  const std::optional<std::string> secret = co_await store.find_setting(name);
+  signing_secret = secret.value();
+  co_await sandboxes.start();
+}
+
+}  // namespace paddock::control

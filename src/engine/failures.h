@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "model/sandbox.h"
+#include "sys/process.h"
+
+// Turns the traces of a machine's end into a reason, the same for every engine.
+namespace paddock::engine {
+
+// How many processes the host has killed for lack of memory since it booted.
+std::uint64_t host_memory_kills();
+
+model::Failure explain_vmm_exit(const std::optional<sys::ExitStatus>& status, std::string_view output,
+                                std::uint64_t memory_kills_at_start);
+
+// The guest powered off or reset its CPU, which is also how its kernel ends a panic.
+model::Failure explain_guest_shutdown(std::string_view console);
+
+}  // namespace paddock::engine

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "engine/engine.h"
+#include "engine/qemu/command_line.h"
+#include "engine/qemu/machine.h"
+
+namespace paddock::engine::qemu {
+
+// QEMU's `microvm` machine on an emulated CPU, in a jail.
+class QemuEngine final : public Engine {
+ public:
+  // Throws if QEMU is not installed.
+  QemuEngine(Loop& loop, sys::Workers& workers);
+
+  std::string name() const override { return "qemu-emulated"; }
+  std::string fingerprint() const override { return fingerprint_; }
+  Task<std::unique_ptr<Machine>> boot(MachineSpec spec, BootFiles files) override;
+  Task<std::unique_ptr<Machine>> restore(MachineSpec spec, const MemoryImage& image) override;
+  std::unique_ptr<Machine> adopt(const fs::path& folder) override;
+
+ private:
+  // Blocks. A boot has `files`, and a restore has `devices`.
+  QemuMachine::Parts launch(const MachineSpec& spec, const sys::Fd& memory,
+                            const std::optional<BootFiles>& files, const sys::Fd& devices) const;
+
+  Loop& loop_;
+  sys::Workers& workers_;
+  fs::path program_;
+  std::string fingerprint_;
+};
+
+}  // namespace paddock::engine::qemu

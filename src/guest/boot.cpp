@@ -1,0 +1,126 @@
+#include "guest/boot.h"
+
+#include <net/if.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <set>
+#include <thread>
+
+#include "sys/error.h"
+#include "sys/files.h"
+#include "sys/time.h"
+
+namespace paddock::guest {
+namespace {
+
+constexpr unsigned long kInert = MS_NOSUID | MS_NODEV | MS_NOEXEC;
+
+void mount_at(const char* source, const fs::path& target, const char* type, unsigned long flags,
+              const char* options = nullptr) {
+  if (!fs::exists(target)) fs::create_directories(target);
+  sys::check(::mount(source, target.c_str(), type, flags, options), "mount {} on {}", source,
+             target.native());
+}
+
+// The host numbers the files in the order that they depend on each other.
+void load_modules() {
+  const std::set<fs::path> modules{fs::directory_iterator("/modules"), {}};
+  for (const fs::path& module : modules) {
+    sys::check(::syscall(SYS_finit_module, sys::open_file(module, O_RDONLY).get(), "", 0), "load {}",
+               module.native());
+    fs::remove(module);
+  }
+}
+
+// VMMs differ in how they order disks, but the template is always the read-only one.
+std::pair<const char*, const char*> find_template_and_scratch() {
+  const Deadline deadline = after(30s);
+  while (!(fs::exists("/dev/vda") && fs::exists("/dev/vdb")) && Clock::now() < deadline) {
+    std::this_thread::sleep_for(2ms);
+  }
+  int read_only = 0;
+  sys::check(::ioctl(sys::open_file("/dev/vda", O_RDONLY).get(), BLKROGET, &read_only), "examine /dev/vda");
+  if (read_only != 0) return {"/dev/vda", "/dev/vdb"};
+  return {"/dev/vdb", "/dev/vda"};
+}
+
+void switch_root() {
+  const auto [template_disk, scratch_disk] = find_template_and_scratch();
+  mount_at(template_disk, "/template", "ext4", MS_RDONLY | MS_NOATIME);
+  mount_at(scratch_disk, "/scratch", "ext4", MS_NOATIME, "discard");
+  fs::create_directories("/scratch/upper");
+  fs::create_directories("/scratch/work");
+  // Without redirect_dir, renaming one of the template's folders fails.
+  mount_at("root", "/newroot", "overlay", MS_NOATIME,
+           "lowerdir=/template,upperdir=/scratch/upper,workdir=/scratch/work,redirect_dir=on");
+  mount_at("/dev", "/newroot/dev", nullptr, MS_MOVE);
+  fs::current_path("/newroot");
+  mount_at(".", "/", nullptr, MS_MOVE);
+  sys::check(::chroot("."), "enter the new root");
+  fs::current_path("/");
+}
+
+void mount_kernel_filesystems() {
+  mount_at("proc", "/proc", "proc", kInert);
+  mount_at("sysfs", "/sys", "sysfs", kInert);
+  mount_at("cgroup2", "/sys/fs/cgroup", "cgroup2", kInert);
+  mount_at("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666");
+  mount_at("tmpfs", "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, "mode=1777,size=50%");
+  mount_at("tmpfs", "/run", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755,size=10%");
+  mount_at("tmpfs", "/run/lock", "tmpfs", kInert, "mode=1777,size=5m");
+  fs::create_symlink("/proc/self/fd", "/dev/fd");
+  fs::create_symlink("/proc/self/fd/0", "/dev/stdin");
+  fs::create_symlink("/proc/self/fd/1", "/dev/stdout");
+  fs::create_symlink("/proc/self/fd/2", "/dev/stderr");
+}
+
+// The kernel cannot change its boot id, so a file of ours covers it.
+void cover_boot_id() {
+  sys::make_private_directory(kRuntimeFolder);
+  sys::write_file(kBootIdFile, sys::read_file("/proc/sys/kernel/random/boot_id"), 0444);
+  mount_at(kBootIdFile, "/proc/sys/kernel/random/boot_id", nullptr, MS_BIND);
+  // A user namespace may mount /proc only while some mount shows all of it.
+  mount_at("proc", fs::path(kRuntimeFolder) / "proc", "proc", kInert);
+}
+
+void bring_up(const char* interface) {
+  const sys::Fd socket(sys::check(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "make a socket"));
+  ifreq request{};
+  std::string_view(interface).copy(request.ifr_name, IFNAMSIZ - 1);
+  sys::check(::ioctl(socket.get(), SIOCGIFFLAGS, &request), "find {}", interface);
+  request.ifr_flags |= IFF_UP;
+  sys::check(::ioctl(socket.get(), SIOCSIFFLAGS, &request), "bring up {}", interface);
+}
+
+void tune_kernel() {
+  const rlimit open_files{.rlim_cur = 65536, .rlim_max = 1048576};
+  sys::check(::setrlimit(RLIMIT_NOFILE, &open_files), "raise the limit on open files");
+  sys::write_file("/proc/sys/vm/oom_dump_tasks", "0");
+  // Router solicitations would keep waking an idle guest.
+  sys::write_file("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1");
+}
+
+}  // namespace
+
+void boot() {
+  ::umask(022);
+  mount_at("devtmpfs", "/dev", "devtmpfs", MS_NOSUID);
+  load_modules();
+  switch_root();
+  mount_kernel_filesystems();
+  cover_boot_id();
+  tune_kernel();
+  bring_up("lo");
+  bring_up("eth0");
+}
+
+std::uint64_t memory_figure(const char* name) {
+  return sys::find_counter(sys::read_file("/proc/meminfo"), name).value() * kKiB;
+}
+
+}  // namespace paddock::guest

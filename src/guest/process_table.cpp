@@ -1,0 +1,131 @@
+#include "guest/process_table.h"
+
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "guest/boot.h"
+#include "sys/json.h"
+
+namespace paddock::guest {
+namespace {
+
+constexpr std::size_t kMaxRecords = 128;
+constexpr std::size_t kMaxPageBytes = 1 * kMiB;
+// Beyond retained output: the link's buffers, the agent itself, and slack for the kernel.
+constexpr std::size_t kAgentOverhead = 32 * kMiB;
+
+sys::Fd watch_children() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGCHLD);
+  ::sigprocmask(SIG_BLOCK, &signals, nullptr);
+  return sys::Fd(sys::check(::signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), "watch for children"));
+}
+
+// Finished processes first, oldest first; then those that hold the most output.
+bool is_more_expendable(const Process& a, const Process& b) {
+  const auto rank = [](const Process& process) {
+    return std::pair(process.finished_at().value_or(Deadline::max()), ~process.retained());
+  };
+  return rank(a) < rank(b);
+}
+
+}  // namespace
+
+ProcessTable::ProcessTable(Poller& poller)
+    : output_budget_(std::clamp(memory_figure("MemTotal:") / 32, 16 * kMiB, 64 * kMiB)),
+      cgroups_(poller, output_budget_ + kAgentOverhead),
+      sink_(poller),
+      services_{poller, cgroups_, sink_, [this] { enforce_output_budget(); }},
+      child_signals_(poller, watch_children(), EPOLLIN, [this] { reap(); }) {}
+
+void ProcessTable::begin_sandbox(const std::optional<std::string>& default_user, model::Environment env) {
+  if (default_user) default_user_ = *default_user;
+  env_ = std::move(env);
+  std::erase_if(processes_, [](const auto& entry) { return entry.second->finished_at().has_value(); });
+}
+
+Process& ProcessTable::find_or_start(const model::AttachRequest& request) {
+  if (!request.start || processes_.contains(request.process_id)) return find(request.process_id);
+  model::Command command = *request.start;
+  const Account& account = accounts_.find(command.user.value_or(default_user_));
+  command.env = environment_for(command, account);
+  make_room();
+  auto process = std::make_shared<Process>(services_, request.process_id, command, account);
+  return *processes_.emplace(request.process_id, std::move(process)).first->second;
+}
+
+Process& ProcessTable::find(const std::string& id) {
+  const auto found = processes_.find(id);
+  if (found != processes_.end()) return *found->second;
+  throw Error(ErrorKind::not_found, "the sandbox has no record of process {}", sys::quote(id));
+}
+
+model::ProcessPage ProcessTable::list(const model::ProcessQuery& query) const {
+  model::ProcessPage page;
+  std::size_t bytes = 0;
+  for (auto entry = processes_.upper_bound(query.after_id); entry != processes_.end(); ++entry) {
+    const Process& process = *entry->second;
+    if (process.finished_at() || process.failed_to_start()) continue;
+    page.more = page.processes.size() >= query.limit || bytes >= kMaxPageBytes;
+    if (page.more) break;
+    page.processes.push_back(process.info());
+    bytes += sys::encode(process.info()).size();
+  }
+  return page;
+}
+
+void ProcessTable::reap() {
+  signalfd_siginfo signal{};
+  sys::try_read(child_signals_.fd(), {reinterpret_cast<char*>(&signal), sizeof signal});
+  int status = 0;
+  for (pid_t pid = ::waitpid(-1, &status, WNOHANG); pid > 0; pid = ::waitpid(-1, &status, WNOHANG)) {
+    for (const auto& [id, process] : processes_) {
+      if (process->info().pid == pid && !process->reaped()) process->on_reaped(status);
+    }
+  }
+}
+
+void ProcessTable::make_room() {
+  if (processes_.size() < kMaxRecords) return;
+  const auto oldest = std::ranges::min_element(
+      processes_, is_more_expendable, [](const auto& entry) -> const Process& { return *entry.second; });
+  if (!oldest->second->finished_at()) {
+    throw Error(ErrorKind::rate_limited, "the sandbox already runs {} commands", kMaxRecords);
+  }
+  processes_.erase(oldest);
+}
+
+void ProcessTable::enforce_output_budget() {
+  std::size_t total = 0;
+  for (const auto& [id, process] : processes_) total += process->retained();
+  if (total <= output_budget_) return;
+
+  std::vector<std::reference_wrapper<Process>> holders;
+  holders.reserve(processes_.size());
+  for (const auto& [id, process] : processes_) holders.emplace_back(*process);
+  std::ranges::sort(holders, is_more_expendable);
+  for (Process& process : holders) {
+    const std::size_t before = process.retained();
+    process.retain_at_most(before - std::min(before, total - output_budget_));
+    total -= before - process.retained();
+    if (total <= output_budget_) return;
+  }
+}
+
+model::Environment ProcessTable::environment_for(const model::Command& command,
+                                                 const Account& account) const {
+  model::Environment env = command.env;  // `insert` keeps what is there, so the first source wins.
+  env.insert(env_.begin(), env_.end());
+  env.insert({{"PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"},
+              {"HOME", account.home},
+              {"USER", account.name},
+              {"LOGNAME", account.name},
+              {"SHELL", account.shell},
+              {"LANG", "C.UTF-8"}});
+  return env;
+}
+
+}  // namespace paddock::guest

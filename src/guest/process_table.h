@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "guest/accounts.h"
+#include "guest/process.h"
+
+namespace paddock::guest {
+
+// The commands that run or lately ran. As PID 1 it also reaps every orphan.
+class ProcessTable {
+ public:
+  explicit ProcessTable(Poller& poller);
+
+  // Sets what commands inherit, and forgets the finished ones.
+  void begin_sandbox(const std::optional<std::string>& default_user, model::Environment env);
+
+  // Starts the command if the request has one and the id is new.
+  Process& find_or_start(const model::AttachRequest& request);
+  Process& find(const std::string& id);
+  model::ProcessPage list(const model::ProcessQuery& query) const;
+
+ private:
+  void reap();
+  void make_room();
+  void enforce_output_budget();
+  model::Environment environment_for(const model::Command& command, const Account& account) const;
+
+  std::size_t output_budget_;
+  Cgroups cgroups_;
+  Sink sink_;
+  Process::Services services_;
+  Watch child_signals_;
+  Accounts accounts_;
+  std::string default_user_ = "root";
+  model::Environment env_;
+  std::map<std::string, std::shared_ptr<Process>> processes_;
+};
+
+}  // namespace paddock::guest

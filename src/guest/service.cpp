@@ -1,0 +1,67 @@
+#include "guest/service.h"
+
+#include "guest/identity.h"
+#include "link/protocol.h"
+
+namespace paddock::guest {
+
+void Service::accept(const std::shared_ptr<link::Channel>& channel) {
+  const std::size_t expected = channel->method() == link::method::kInput ? 2 : 1;
+  const auto messages = std::make_shared<std::vector<link::Message>>();
+  const auto collect = [this, weak = std::weak_ptr(channel), expected, messages] {
+    const auto caller = weak.lock();
+    if (caller->closed()) return;
+    try {
+      while (auto message = caller->receive()) messages->push_back(std::move(*message));
+      if (messages->size() < expected) return;
+      caller->on_change = nullptr;
+      dispatch(caller, std::move(*messages));
+    } catch (const Error& error) {
+      link::send_error(*caller, error);
+    } catch (const std::exception& error) {
+      link::send_error(*caller, Error(ErrorKind::internal, "the guest's agent failed: {}", error.what()));
+    }
+  };
+  channel->on_change = collect;
+  collect();
+}
+
+void Service::dispatch(const std::shared_ptr<link::Channel>& channel, std::vector<link::Message> messages) {
+  namespace method = link::method;
+  const std::string& name = channel->method();
+  const std::string& payload = messages.at(0).payload;
+
+  if (name == method::kAttach) {
+    const auto request = sys::decode<model::AttachRequest>(payload);
+    processes_.find_or_start(request).attach(channel, request.after_seq);
+  } else if (name == method::kIdentify) {
+    auto identity = sys::decode<link::Identity>(payload);
+    refresh_clock_and_entropy(identity);
+    if (identity.sandbox_id != sandbox_id_) {
+      assume_names(identity);
+      processes_.begin_sandbox(identity.default_user, std::move(identity.env));
+      sandbox_id_ = identity.sandbox_id;
+    }
+    link::send_reply(*channel, link::Nothing{});
+  } else if (name == method::kList) {
+    link::send_reply(*channel, processes_.list(sys::decode<model::ProcessQuery>(payload)));
+  } else if (name == method::kGet) {
+    const Process& process = processes_.find(sys::decode<link::ProcessName>(payload).process_id);
+    if (process.failed_to_start()) throw Error(ErrorKind::not_found, "the process never started");
+    link::send_reply(*channel, process.info());
+  } else if (name == method::kSignal) {
+    const auto request = sys::decode<model::SignalRequest>(payload);
+    processes_.find(request.process_id).signal(request);
+    link::send_reply(*channel, link::Nothing{});
+  } else if (name == method::kInput) {
+    const auto request = sys::decode<model::InputRequest>(payload);
+    processes_.find(request.process_id).input().write(channel, request, std::move(messages.at(1).payload));
+  } else if (name == method::kSettle) {
+    ::sync();
+    link::send_reply(*channel, link::Nothing{});
+  } else {
+    throw Error(ErrorKind::failed_precondition, "this sandbox's agent has no method {}", sys::quote(name));
+  }
+}
+
+}  // namespace paddock::guest

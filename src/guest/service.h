@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "guest/process_table.h"
+#include "link/channel.h"
+
+namespace paddock::guest {
+
+// Answers the calls that link/protocol.h lists.
+class Service {
+ public:
+  explicit Service(Poller& poller) : processes_(poller) {}
+
+  void accept(const std::shared_ptr<link::Channel>& channel);
+
+ private:
+  void dispatch(const std::shared_ptr<link::Channel>& channel, std::vector<link::Message> messages);
+
+  ProcessTable processes_;
+  std::string sandbox_id_;
+};
+
+}  // namespace paddock::guest

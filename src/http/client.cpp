@@ -1,0 +1,69 @@
+#include "http/client.h"
+
+#include <boost/url/parse.hpp>
+
+#include "http/reader.h"
+
+namespace paddock::http {
+namespace {
+
+constexpr std::size_t kMaxWholeBody = 32 * kMiB;
+
+}  // namespace
+
+Origin parse_origin(std::string_view url) {
+  const auto parsed = boost::urls::parse_uri(url);
+  if (!parsed || parsed->scheme_id() != boost::urls::scheme::http || parsed->host().empty() ||
+      parsed->has_userinfo() || parsed->has_query() || parsed->path().size() > 1) {
+    throw Error(ErrorKind::invalid, "{} is not of the form http://HOST:PORT", sys::quote(url));
+  }
+  return {parsed->host_address(), parsed->has_port() ? std::string(parsed->port()) : "80"};
+}
+
+struct Client::State {
+  sys::Stream socket;
+  std::string host;
+  std::string buffer;
+  std::optional<MessageReader<false>> reader;
+};
+
+Client::Client(Loop& loop, sys::Fd socket, std::string host)
+    : state_(new State{sys::Stream(loop, std::move(socket)), std::move(host), {}, {}}) {}
+
+Client::~Client() = default;
+
+Task<Response> Client::send(const ClientRequest& request, Deadline deadline) {
+  std::string bytes = fmt::format("{} {} HTTP/1.1\r\nhost: {}\r\ncontent-length: {}\r\n", request.method,
+                                  request.target, state_->host, request.body.size());
+  request.headers.append_to(bytes);
+  bytes.append("\r\n").append(request.body);
+  auto& reader = state_->reader.emplace(state_->socket, state_->buffer);
+  co_await state_->socket.write(bytes, deadline);
+  co_await reader.read_head(deadline);
+  if (reader.parser.content_length().value_or(0) > kMaxWholeBody) {
+    throw Error(ErrorKind::too_large, "the server's answer is too large");
+  }
+  Response response;
+  response.status = static_cast<int>(reader.parser.get().result_int());
+  response.headers = reader.headers();
+  co_return response;
+}
+
+Task<std::string> Client::read_some(Deadline deadline) {
+  auto& reader = state_->reader.value();
+  while (!reader.parser.is_done() && reader.parser.get().body().empty()) co_await reader.advance(deadline);
+  co_return reader.take_body();
+}
+
+Task<std::string> Client::read_all(Deadline deadline) {
+  auto& reader = state_->reader.value();
+  reader.parser.body_limit(kMaxWholeBody);
+  while (!reader.parser.is_done()) co_await reader.advance(deadline);
+  co_return reader.take_body();
+}
+
+bool Client::reusable() const {
+  return state_->reader && state_->reader->parser.is_done() && state_->reader->parser.keep_alive();
+}
+
+}  // namespace paddock::http

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+
+#include "http/message.h"
+#include "sys/fd.h"
+
+namespace paddock::http {
+
+struct Origin {
+  std::string host;
+  std::string port;
+};
+
+// Takes "http://HOST[:PORT]" and nothing more.
+Origin parse_origin(std::string_view url);
+
+struct ClientRequest {
+  std::string method;
+  std::string target;
+  Headers headers;
+  std::string body;
+};
+
+// One HTTP/1.1 connection, for one exchange at a time.
+class Client {
+ public:
+  Client(Loop& loop, sys::Fd socket, std::string host);
+  ~Client();
+
+  // Returns the status and the headers. The body follows through `read_some` or `read_all`.
+  Task<Response> send(const ClientRequest& request, Deadline deadline);
+  // Empty at the end of the body.
+  Task<std::string> read_some(Deadline deadline);
+  Task<std::string> read_all(Deadline deadline);
+  bool reusable() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace paddock::http

@@ -1,0 +1,50 @@
+#include "http/message.h"
+
+#include <boost/beast/core/string.hpp>
+
+#include "sys/text.h"
+
+namespace paddock::http {
+
+std::optional<std::string_view> Headers::find(std::string_view name) const {
+  for (const auto& [field, value] : fields_) {
+    if (field == name) return value;
+  }
+  return std::nullopt;
+}
+
+bool Headers::lists(std::string_view name, std::string_view media_type) const {
+  return std::ranges::any_of(sys::split(find(name).value_or(""), ','), [&](std::string_view item) {
+    return boost::beast::iequals(sys::trim(item.substr(0, item.find(';'))), media_type);
+  });
+}
+
+void Headers::append_to(std::string& head) const {
+  for (const auto& [name, value] : fields_) {
+    if (value.find_first_of(std::string_view("\r\n\0", 3)) != std::string::npos) {
+      throw Error(ErrorKind::invalid, "the value of the header {} has a line break", name);
+    }
+    head.append(name).append(": ").append(value).append("\r\n");
+  }
+}
+
+std::optional<PathParameters> match_path(std::string_view pattern, std::span<const std::string> path) {
+  PathParameters parameters;
+  for (const std::string& segment : path) {
+    if (pattern.empty()) return std::nullopt;
+    const std::string_view part = pattern.substr(1, pattern.find('/', 1) - 1);
+    pattern.remove_prefix(part.size() + 1);
+    if (!part.starts_with('{')) {
+      if (part != segment) return std::nullopt;
+      continue;
+    }
+    const std::size_t close = part.find('}');
+    const std::string_view suffix = part.substr(close + 1);
+    if (segment.size() <= suffix.size() || !segment.ends_with(suffix)) return std::nullopt;
+    parameters.emplace(part.substr(1, close - 1), segment.substr(0, segment.size() - suffix.size()));
+  }
+  if (!pattern.empty()) return std::nullopt;
+  return parameters;
+}
+
+}  // namespace paddock::http

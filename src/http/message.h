@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "sys/task.h"
+
+namespace paddock::http {
+
+// Names are in lower case.
+class Headers {
+ public:
+  void add(std::string name, std::string value) { fields_.emplace_back(std::move(name), std::move(value)); }
+  std::optional<std::string_view> find(std::string_view name) const;
+  // Whether a header lists `media_type`, with any parameters and in any case.
+  bool lists(std::string_view name, std::string_view media_type) const;
+  // Throws if a value could end its line.
+  void append_to(std::string& head) const;
+
+ private:
+  std::vector<std::pair<std::string, std::string>> fields_;
+};
+
+struct Request {
+  std::string method;
+  std::vector<std::string> path;  // Its segments, decoded.
+  std::map<std::string, std::string> query;
+  Headers headers;
+  // The body stays on the wire until this is called, once. Throws if it is over `limit` bytes.
+  std::function<Task<std::string>(std::size_t limit)> read_body;
+};
+
+// Sends part of a streamed body, and returns when the client's connection has taken it.
+using BodyWriter = std::function<Task<>(std::string_view)>;
+
+struct Response {
+  int status = 200;
+  Headers headers;
+  std::string body;
+  // If set, the body goes on with what this writes. It is cancelled when the client leaves.
+  std::function<Task<>(const BodyWriter&)> stream;
+};
+
+// Matches a path such as "/v1/things/{id}:kill", and returns what stood for each name in braces.
+using PathParameters = std::map<std::string, std::string, std::less<>>;
+std::optional<PathParameters> match_path(std::string_view pattern, std::span<const std::string> path);
+
+}  // namespace paddock::http

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <boost/algorithm/string/case_conv.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/string_body.hpp>
+
+#include "http/message.h"
+#include "sys/files.h"
+#include "sys/stream.h"
+
+namespace paddock::http {
+
+constexpr std::size_t kMaxHead = 32 * kKiB;
+
+// Reads one message from a connection with Beast's parser. Private to this folder.
+template <bool IsRequest>
+class MessageReader {
+ public:
+  // `buffer` holds what has been read from `socket` and not yet parsed.
+  MessageReader(sys::Stream& socket, std::string& buffer) : socket_(socket), buffer_(buffer) {
+    parser.header_limit(kMaxHead);
+    parser.body_limit(UINT64_MAX);
+  }
+
+  Task<> read_head(Deadline deadline) {
+    while (!parser.is_header_done()) co_await advance(deadline);
+    parser.eager(true);
+  }
+
+  // Parses what has arrived, or else waits for more.
+  Task<> advance(Deadline deadline) {
+    namespace beast = boost::beast;
+    beast::error_code error = beast::http::error::need_more;
+    if (!buffer_.empty()) buffer_.erase(0, parser.put(boost::asio::buffer(buffer_), error));
+    if (error == beast::http::error::need_more && buffer_.size() <= kMaxHead) {
+      const std::size_t count = co_await socket_.read(buffer_, deadline);
+      if (count > 0) co_return;
+      if (parser.is_header_done()) parser.put_eof(error);
+      if (error) throw Error(ErrorKind::unavailable, "the peer closed the connection");
+    }
+    if (error == beast::http::error::body_limit) throw Error(ErrorKind::too_large, "the body is too large");
+    if (error == beast::http::error::header_limit || error == beast::http::error::need_more) {
+      throw Error(ErrorKind::invalid, "the headers may have at most {} KiB", kMaxHead / kKiB);
+    }
+    if (error) throw Error(ErrorKind::invalid, "malformed HTTP: {}", error.message());
+  }
+
+  Headers headers() const {
+    Headers result;
+    for (const auto& field : parser.get()) {
+      result.add(boost::to_lower_copy(std::string(field.name_string()), std::locale::classic()),
+                 field.value());
+    }
+    return result;
+  }
+
+  std::string take_body() { return std::exchange(parser.get().body(), {}); }
+
+  boost::beast::http::parser<IsRequest, boost::beast::http::string_body> parser;
+
+ private:
+  sys::Stream& socket_;
+  std::string& buffer_;
+};
+
+}  // namespace paddock::http

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "sys/files.h"
+
+struct archive;
+struct archive_entry;
+
+// Owners for libarchive's handles.
+namespace paddock::image {
+
+class TarReader {
+ public:
+  // Returns the next bytes of the archive, or none at its end.
+  using Source = std::function<std::string_view()>;
+
+  explicit TarReader(Source source);
+  TarReader(const TarReader&) = delete;
+  TarReader& operator=(const TarReader&) = delete;
+  ~TarReader() = default;
+
+  // Null after the last entry.
+  archive_entry* next();
+  // Fills `buffer` from the current entry, unless that ends first.
+  std::string_view read(std::span<char> buffer);
+
+ private:
+  Source source_;
+  std::unique_ptr<archive, int (*)(archive*)> archive_;
+};
+
+// Takes xz, zstd, or data that is not compressed.
+std::string decompress(std::string_view data);
+
+struct CpioFile {
+  std::string path;
+  std::string content;
+};
+
+// In the format that Linux takes as an initramfs.
+std::string make_cpio(const std::vector<std::string>& folders, const std::vector<CpioFile>& files);
+
+}  // namespace paddock::image

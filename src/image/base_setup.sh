@@ -1,0 +1,19 @@
+#!/bin/sh
+# Runs inside the new root of the `base` template, after its packages are installed.
+set -eu
+PATH=/usr/sbin:/usr/bin
+
+useradd --create-home --uid 1000 --user-group --shell /bin/bash user
+echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' >/etc/sudoers.d/user
+chmod 440 /etc/sudoers.d/user
+
+# The VM is disposable, so `pip install` and `npm install -g` work as they are, into folders on PATH.
+printf '[global]\nbreak-system-packages = true\nroot-user-action = ignore\n' >/etc/pip.conf
+mkdir -p /usr/local/lib/node_modules
+chown -R user:user /usr/local
+
+# Nothing of the host that built it.
+printf '127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n' >/etc/hosts
+echo sandbox >/etc/hostname
+rm -f /etc/resolv.conf /etc/machine-id /boot/initrd.img* /initrd.img* /vmlinuz*
+touch /etc/resolv.conf /etc/machine-id

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "sys/json.h"
+#include "sys/process.h"
+
+// Runs a program that reads hostile bytes with nothing but what it needs. docs/security.md lists the walls.
+namespace paddock::jail {
+
+// `paddock` must pass this first argument to `helper_main`.
+constexpr std::string_view kHelperCommand = "__jail";
+
+enum class Access : std::uint8_t { read, execute, write, device };
+BOOST_DESCRIBE_ENUM(Access, read, execute, write, device)
+
+struct Mount {
+  std::string source;
+  std::string target;
+  Access access = Access::read;  // A writable file is handed to the jail's uid.
+};
+BOOST_DESCRIBE_STRUCT(Mount, (), (source, target, access))
+
+struct Spec {
+  std::vector<std::string> argv;  // The first is a path inside the jail.
+  std::vector<Mount> mounts;
+  std::vector<std::string> syscalls;  // Allowed beyond those that every threaded program makes.
+  std::uint64_t max_file_size = 0;
+  // Names the process before it can run, so that a crash of the caller never loses track of it.
+  std::string pid_file;
+  // Whether it dies with the thread that starts it.
+  bool dies_with_caller = false;
+  // Makes a tap device in the jail's network namespace, as the descriptor after those passed.
+  bool tap = false;
+};
+BOOST_DESCRIBE_STRUCT(Spec, (), (argv, mounts, syscalls, max_file_size, pid_file, dies_with_caller, tap))
+
+// The program's first descriptor after stdin, stdout and stderr.
+constexpr int kFirstFd = 3;
+
+// Blocks until the program runs, as a child of the caller. It gets `output` as stdout and stderr, and
+// `fds` from `kFirstFd` on. A descriptor can be opened anew through /proc with the rights of its file,
+// so anything that must stay unchanged goes in as a mount or as a sealed memory file.
+sys::Process launch(const Spec& spec, int output, const std::vector<int>& fds);
+
+// The process that a pid file names, if it still exists.
+std::optional<sys::Process> find(const fs::path& pid_file);
+
+// What a dynamically linked program needs to start.
+std::vector<Mount> system_libraries();
+
+// Whether jails get a host uid each. That takes root with the whole range of uids.
+bool has_own_uids();
+
+int helper_main();
+
+}  // namespace paddock::jail

@@ -1,0 +1,106 @@
+#include "link/agent.h"
+
+#include "sys/ids.h"
+
+namespace paddock::link {
+namespace {
+
+constexpr Duration kAnswerPatience = 30s;
+constexpr std::size_t kMaxOwnOutput = 64 * kKiB;
+
+Error no_answer() { return {ErrorKind::timed_out, "the guest did not answer in time"}; }
+
+template <class Reply>
+Task<Reply> await_reply(Call& call, Deadline deadline) {
+  const std::optional<Message> message = co_await call.receive(deadline);
+  if (!message) throw no_answer();
+  co_return call.decode([&] {
+    if (message->type != MessageType::reply) throw Error(ErrorKind::protocol, "a message that is no reply");
+    return sys::decode<Reply>(message->payload);
+  });
+}
+
+class AttachedProcess final : public model::ProcessStream {
+ public:
+  AttachedProcess(std::shared_ptr<Connection> connection, const model::AttachRequest& request)
+      : call_(std::move(connection), method::kAttach, sys::encode(request)) {}
+
+  Task<std::optional<model::ProcessEvent>> next(Deadline deadline) override {
+    std::optional<Message> message = co_await call_.receive(deadline);
+    if (!message) co_return std::nullopt;
+    co_return call_.decode([&] {
+      model::ProcessEvent event = decode_event(std::move(*message));
+      if (std::holds_alternative<model::ProcessStarted>(event) == std::exchange(started_, true)) {
+        throw Error(ErrorKind::protocol, "process events out of order");
+      }
+      return event;
+    });
+  }
+
+ private:
+  Call call_;
+  bool started_ = false;
+};
+
+}  // namespace
+
+Task<> Agent::identify(Identity identity, Deadline deadline) {
+  // The time ages on its way to a guest that is slow to answer, so it is sent again until it arrives fresh.
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    identity.now = sys::now();
+    identity.entropy = sys::random_hex(32);
+    const Deadline still_fresh = after(250ms);
+    Call call(connection_, method::kIdentify, sys::encode(identity));
+    co_await await_reply<Nothing>(call, deadline);
+    if (Clock::now() < still_fresh) break;
+  }
+}
+
+Task<> Agent::settle(Deadline deadline) {
+  Call call(connection_, method::kSettle, "{}");
+  co_await await_reply<Nothing>(call, deadline);
+}
+
+Task<std::string> Agent::run(std::vector<std::string> argv, Deadline deadline) {
+  model::AttachRequest request;
+  request.process_id = sys::make_id("proc_");
+  request.start.emplace().argv = argv;
+  AttachedProcess process(connection_, request);
+  for (std::string output; output.size() < kMaxOwnOutput;) {
+    const std::optional<model::ProcessEvent> event = co_await process.next(deadline);
+    if (!event) throw no_answer();
+    if (const auto* chunk = std::get_if<model::OutputChunk>(&*event)) output += chunk->data;
+    if (const auto* exit = std::get_if<model::ProcessExit>(&*event)) {
+      if (exit->exit_code == 0) co_return output;
+      throw Error(ErrorKind::internal, "{} exited with code {} in the guest: {}", argv[0], exit->exit_code,
+                  sys::quote(output));
+    }
+  }
+  throw Error(ErrorKind::internal, "{} wrote too much in the guest", argv[0]);
+}
+
+Task<std::unique_ptr<model::ProcessStream>> Agent::attach(model::AttachRequest request) {
+  co_return std::make_unique<AttachedProcess>(connection_, request);
+}
+
+Task<model::ProcessPage> Agent::list(model::ProcessQuery query) {
+  Call call(connection_, method::kList, sys::encode(query));
+  co_return co_await await_reply<model::ProcessPage>(call, after(kAnswerPatience));
+}
+
+Task<model::ProcessInfo> Agent::get(std::string process_id) {
+  Call call(connection_, method::kGet, sys::encode(ProcessName{std::move(process_id)}));
+  co_return co_await await_reply<model::ProcessInfo>(call, after(kAnswerPatience));
+}
+
+Task<> Agent::signal(model::SignalRequest request) {
+  Call call(connection_, method::kSignal, sys::encode(request));
+  co_await await_reply<Nothing>(call, after(kAnswerPatience));
+}
+
+Task<> Agent::write_input(model::InputRequest request, std::string data) {
+  Call call(connection_, method::kInput, sys::encode(request), data);
+  co_await await_reply<Nothing>(call, after(kAnswerPatience));
+}
+
+}  // namespace paddock::link

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "link/endpoint.h"
+#include "sys/stream.h"
+
+namespace paddock::link {
+
+// The host's end of one guest's link, on the event loop. It outlives its transports: while there is
+// none, calls wait.
+class Connection {
+ public:
+  // Carries the link over `transport` until that ends. Throws a protocol error if the guest misbehaves.
+  Task<> run(sys::Stream transport);
+
+  // Ends every call, now and later, with `reason`.
+  void close(const Error& reason);
+
+ private:
+  friend class Call;
+
+  Task<> read_transport();
+  Task<> write_transport();
+  void flush();
+  void report_violation(const Error& error);
+
+  Endpoint endpoint_;
+  std::optional<sys::Stream> transport_;
+  bool write_blocked_ = false;
+  sys::Event writer_needed_;
+  std::optional<Error> violation_;
+  std::optional<Error> closed_;
+};
+
+// One call to the agent, which is abandoned with this object.
+class Call {
+ public:
+  Call(std::shared_ptr<Connection> connection, std::string_view method, std::string_view request,
+       std::optional<std::string_view> input = std::nullopt);
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call();
+
+  // Empty if nothing came by the deadline. Throws the agent's error, or the reason that the link closed.
+  Task<std::optional<Message>> receive(Deadline deadline);
+
+  // Runs a decoder on what the guest sent. If it throws, the guest has broken the protocol.
+  template <class Decoder>
+  auto decode(Decoder decoder) {
+    try {
+      return decoder();
+    } catch (const Error& error) {
+      throw violation(error);
+    }
+  }
+
+ private:
+  Error violation(const Error& cause);
+
+  std::shared_ptr<Connection> connection_;
+  std::shared_ptr<Channel> channel_;
+  sys::Event changed_;
+};
+
+}  // namespace paddock::link

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "link/channel.h"
+#include "model/process.h"
+#include "sys/json.h"
+
+// What the host asks of the agent. Each call begins with a `request` message in JSON.
+namespace paddock::link {
+
+namespace method {
+constexpr std::string_view kIdentify = "identify";      // Identity -> Nothing
+constexpr std::string_view kAttach = "process/attach";  // model::AttachRequest -> process events
+constexpr std::string_view kList = "process/list";      // model::ProcessQuery -> model::ProcessPage
+constexpr std::string_view kGet = "process/get";        // ProcessName -> model::ProcessInfo
+constexpr std::string_view kSignal = "process/signal";  // model::SignalRequest -> Nothing
+constexpr std::string_view kInput = "process/input";    // model::InputRequest, `input` -> Nothing
+constexpr std::string_view kSettle = "settle";          // Nothing -> Nothing
+}  // namespace method
+
+// Everything that makes a restored guest itself. The clock and the entropy always apply; the rest only
+// if `sandbox_id` differs from the one that the guest has.
+struct Identity {
+  std::string sandbox_id;
+  std::string hostname;
+  std::optional<std::string> default_user;  // Unset: the one that the snapshot has.
+  model::Environment env;
+  Time now;
+  std::string entropy;
+};
+BOOST_DESCRIBE_STRUCT(Identity, (), (sandbox_id, hostname, default_user, env, now, entropy))
+
+struct ProcessName {
+  std::string process_id;
+};
+BOOST_DESCRIBE_STRUCT(ProcessName, (), (process_id))
+
+struct Nothing {};
+BOOST_DESCRIBE_STRUCT(Nothing, (), ())
+
+template <class Reply>
+void send_reply(Channel& channel, const Reply& reply) {
+  channel.send(MessageType::reply, sys::encode(reply));
+  channel.finish();
+}
+
+void send_error(Channel& channel, const Error& error);
+// Keeps only what a guest has any business saying.
+Error decode_error(std::string_view payload);
+
+void send_output(Channel& channel, const model::OutputChunk& chunk);
+// Throws a protocol error if the message is not a process event.
+model::ProcessEvent decode_event(Message message);
+
+}  // namespace paddock::link

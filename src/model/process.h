@@ -1,0 +1,117 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <boost/describe/class.hpp>
+#include <boost/describe/enum.hpp>
+
+#include "sys/time.h"
+
+namespace paddock::model {
+
+using Environment = std::map<std::string, std::string>;
+
+struct Command {
+  std::vector<std::string> argv;
+  std::optional<std::string> cwd;   // Default: the user's home.
+  std::optional<std::string> user;  // Default: the template's user.
+  Environment env;
+  std::optional<std::int64_t> timeout_ms;
+  bool open_stdin = false;
+  // Whether the command lasts until every holder of its stdout and stderr has let go.
+  bool wait_for_pipes = false;
+};
+BOOST_DESCRIBE_STRUCT(Command, (), (argv, cwd, user, env, timeout_ms, open_stdin, wait_for_pipes))
+
+enum class ExitStatus : std::uint8_t { exited, signaled, timed_out };
+BOOST_DESCRIBE_ENUM(ExitStatus, exited, signaled, timed_out)
+
+// The guest's limit that a failed command ran into.
+enum class ExitCause : std::uint8_t { out_of_memory, process_limit, disk_full };
+BOOST_DESCRIBE_ENUM(ExitCause, out_of_memory, process_limit, disk_full)
+
+struct ProcessExit {
+  ExitStatus status = ExitStatus::exited;
+  int exit_code = 0;
+  std::optional<int> signal;
+  std::optional<ExitCause> cause;
+  Time ended_at;
+};
+BOOST_DESCRIBE_STRUCT(ProcessExit, (), (status, exit_code, signal, cause, ended_at))
+
+struct ProcessInfo {
+  std::string id;
+  int pid = 0;
+  std::vector<std::string> argv;
+  std::optional<std::string> cwd;
+  std::optional<std::string> user;
+  std::optional<ProcessExit> exit;
+};
+BOOST_DESCRIBE_STRUCT(ProcessInfo, (), (id, pid, argv, cwd, user, exit))
+
+// Running processes in the order of their ids.
+struct ProcessQuery {
+  std::string after_id;
+  std::size_t limit = 0;
+};
+BOOST_DESCRIBE_STRUCT(ProcessQuery, (), (after_id, limit))
+
+struct ProcessPage {
+  std::vector<ProcessInfo> processes;
+  bool more = false;
+};
+BOOST_DESCRIBE_STRUCT(ProcessPage, (), (processes, more))
+
+struct AttachRequest {
+  std::string process_id;
+  std::optional<Command> start;  // Ignored if the process is known already.
+  std::uint64_t after_seq = 0;
+};
+BOOST_DESCRIBE_STRUCT(AttachRequest, (), (process_id, start, after_seq))
+
+enum class SignalTarget : std::uint8_t { group, tree };
+BOOST_DESCRIBE_ENUM(SignalTarget, group, tree)
+
+struct SignalRequest {
+  std::string process_id;
+  int signal = 0;
+  SignalTarget target = SignalTarget::group;  // The whole tree can only be killed.
+};
+BOOST_DESCRIBE_STRUCT(SignalRequest, (), (process_id, signal, target))
+
+struct InputRequest {
+  std::string process_id;
+  // Where the data starts in the whole input. What was already taken is skipped, so a retry is safe.
+  std::optional<std::uint64_t> offset;
+  bool close = false;
+};
+BOOST_DESCRIBE_STRUCT(InputRequest, (), (process_id, offset, close))
+
+struct ProcessStarted {
+  int pid = 0;
+};
+BOOST_DESCRIBE_STRUCT(ProcessStarted, (), (pid))
+
+enum class OutputStream : std::uint8_t { out, err };
+
+struct OutputChunk {
+  std::uint64_t seq = 0;  // One counter for both streams, from 1.
+  OutputStream stream = OutputStream::out;
+  std::string data;
+};
+
+// The output does not go on from where the reader asked.
+struct OutputGap {
+  std::uint64_t next_seq = 0;
+  bool lost = false;  // False if the reader asked for a place past the end.
+};
+BOOST_DESCRIBE_STRUCT(OutputGap, (), (next_seq, lost))
+
+using ProcessEvent = std::variant<ProcessStarted, OutputGap, OutputChunk, ProcessExit>;
+
+}  // namespace paddock::model

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+
+#include "engine/engine.h"
+#include "sys/workers.h"
+
+namespace paddock::node {
+
+struct Settings {
+  fs::path machines_folder;
+  fs::path cache_folder;
+  fs::path agent_program;
+
+  static constexpr std::size_t kDefaultPoolSize = 4;
+  std::size_t pool_size = kDefaultPoolSize;
+  // How many times the host's memory may be promised to sandboxes.
+  double memory_overcommit = 4;
+  Duration admission_patience = 5s;
+  Duration unload_after = 5min;
+  // For a server that lives for one command. Otherwise sandboxes outlive the server.
+  bool sandboxes_die_with_server = false;
+};
+
+// What every part of the node works with.
+struct Host {
+  Loop& loop;
+  sys::Workers& workers;
+  engine::Engine& engine;
+  Settings settings;
+};
+
+}  // namespace paddock::node

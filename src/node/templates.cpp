@@ -1,0 +1,165 @@
+#include "node/templates.h"
+
+#include "image/base.h"
+#include "model/limits.h"
+#include "sys/crypto.h"
+#include "sys/log.h"
+
+namespace paddock::node {
+namespace {
+
+// Part of every snapshot's name, so a change here makes new ones.
+constexpr int kSnapshotFormat = 1;
+constexpr std::size_t kCachedSnapshots = 16;
+
+constexpr const char* kMemoryFile = "memory";
+constexpr const char* kDevicesFile = "devices";
+constexpr const char* kScratchFile = "scratch.ext4";
+
+// A VMM may open a file that it maps for writing, even to map it privately. Only a seal stops that.
+sys::Fd load_sealed(const fs::path& path) {
+  sys::Fd file = sys::make_memory_file(path.filename().c_str());
+  sys::copy_sparse(sys::open_file(path, O_RDONLY).get(), file.get());
+  sys::seal(file);
+  return file;
+}
+
+Task<> boot_and_capture(Host& host, Vm& vm, const image::Image& image, model::Size size,
+                        const fs::path& draft) {
+  co_await vm.boot(image, size);
+  co_await vm.warm_up(image);
+  co_await vm.agent()->settle(after(1min));
+  co_await vm.disconnect();
+  co_await vm.machine().pause();
+
+  const auto create = [&](const char* name) { return sys::open_file(draft / name, O_WRONLY | O_CREAT); };
+  // The VMM gets no descriptor for a file in the cache.
+  const sys::Fd devices = sys::make_memory_file(kDevicesFile);
+  const sys::Fd memory = create(kMemoryFile);
+  co_await vm.machine().capture(memory, devices);
+  co_await host.workers.run([&] {
+    sys::copy_sparse(devices.get(), create(kDevicesFile).get());
+    sys::copy_sparse(sys::open_file(vm.scratch_disk(), O_RDONLY).get(), create(kScratchFile).get());
+  });
+}
+
+}  // namespace
+
+Templates::Templates(Host& host)
+    : host_(host), cache_(host.workers, host.settings.cache_folder / "snapshots"), tasks_(host.loop) {
+  if (const auto image = image::find_base_image(host.settings.cache_folder)) digest_ = image->manifest.digest;
+}
+
+void Templates::require_known(const std::string& reference) const {
+  const model::TemplateRef ref = model::parse_template_ref(reference).value();
+  const bool is_current =
+      ref.digest.empty() ? ref.tag == "latest" : digest_.value_or("").starts_with(ref.digest);
+  if ((ref.name == "base" || ref.name == "seed") && is_current) return;
+  throw Error(ErrorKind::not_found, "there is no template {} (the built-in one is \"base\")",
+              sys::quote(reference))
+      .with("resource", "template");
+}
+
+Task<std::shared_ptr<const BootSnapshot>> Templates::get(model::Size size) {
+  std::shared_ptr<Entry>& slot = entries_[size];
+  if (!slot) {
+    slot = std::make_shared<Entry>();
+    tasks_.spawn(fill(size, slot));
+  }
+  const std::shared_ptr<Entry> entry = slot;
+  // Every step of `fill` has a deadline.
+  while (!entry->snapshot && !entry->error) co_await entry->settled.wait(kUntilCancelled);
+  if (entry->error) throw Error(*entry->error);
+  entry->last_used = Clock::now();
+  co_return entry->snapshot;
+}
+
+std::string Templates::progress(model::Size size) const {
+  const auto entry = entries_.find(size);
+  return entry == entries_.end() ? "" : entry->second->progress;
+}
+
+Task<> Templates::restore(Vm& vm, model::Size size) {
+  std::shared_ptr<const BootSnapshot> snapshot = co_await get(size);
+  if (!fs::exists(snapshot->image.disk())) {  // The cache was cleared.
+    unload(snapshot);
+    snapshot = co_await get(size);
+  }
+  co_await vm.restore(std::move(snapshot));
+}
+
+void Templates::unload(const std::shared_ptr<const BootSnapshot>& snapshot) {
+  std::erase_if(entries_, [&](const auto& entry) { return entry.second->snapshot == snapshot; });
+}
+
+std::size_t Templates::loaded() const {
+  return std::ranges::count_if(entries_, [](const auto& entry) { return entry.second->snapshot != nullptr; });
+}
+
+Task<> Templates::fill(model::Size size, std::shared_ptr<Entry> entry) {
+  try {
+    entry->snapshot = co_await load(size, *entry);
+    tasks_.spawn(unload_when_idle(entry));
+  } catch (const std::exception& error) {
+    entry->error = Error(ErrorKind::internal, "{}", error.what());
+    entries_.erase(size);
+  }
+  entry->progress.clear();
+  entry->settled.notify();
+}
+
+Task<std::shared_ptr<const BootSnapshot>> Templates::load(model::Size size, Entry& entry) {
+  const auto report = [&entry](std::string progress) {
+    // The log gets each step, without the count that follows it.
+    const auto step_of = [](std::string_view text) { return text.substr(0, text.find(" (")); };
+    if (step_of(progress) != step_of(entry.progress)) log::info("{}", step_of(progress));
+    entry.progress = std::move(progress);
+  };
+  const image::Progress making = [&](std::string_view step) {
+    report(fmt::format("making the base template: {}", step));
+  };
+  const auto snapshot = std::make_shared<BootSnapshot>();
+  snapshot->size = size;
+  snapshot->image =
+      co_await image::get_base_image(host_.loop, host_.workers, host_.settings.cache_folder, making);
+  digest_ = snapshot->image.manifest.digest;
+
+  const std::string name = co_await host_.workers.run([&] {
+    return sys::sha256_hex(fmt::format("{} {} {} {} {}", kSnapshotFormat,
+                                       sys::encode(snapshot->image.manifest), sys::encode(size),
+                                       host_.engine.fingerprint(),
+                                       sys::sha256_hex(sys::read_file(host_.settings.agent_program))))
+        .substr(0, 32);
+  });
+  const image::Progress booting = [&](std::string_view step) {
+    report(fmt::format("making the snapshot for {} vCPUs and {} MiB: {}", size.cpus, size.memory_mib, step));
+  };
+  const image::Cache::Maker make = [&](fs::path draft) {
+    booting("booting");
+    return capture(snapshot->image, size, std::move(draft));
+  };
+  const fs::path folder = co_await cache_.get(name, make, booting);
+  co_await host_.workers.run([&] {
+    snapshot->memory = {.memory = load_sealed(folder / kMemoryFile),
+                        .devices = load_sealed(folder / kDevicesFile)};
+    snapshot->scratch_disk = sys::open_file(folder / kScratchFile, O_RDONLY);
+  });
+  co_await cache_.prune(kCachedSnapshots);
+  co_return snapshot;
+}
+
+Task<> Templates::capture(const image::Image& image, model::Size size, fs::path draft) {
+  Vm vm(host_);
+  co_await sys::finally(boot_and_capture(host_, vm, image, size, draft), vm.destroy());
+}
+
+Task<> Templates::unload_when_idle(std::shared_ptr<Entry> entry) {
+  const Duration idle_limit = host_.settings.unload_after;
+  while (Clock::now() < entry->last_used + idle_limit) {
+    co_await sys::sleep_until(after(idle_limit / 4));
+    if (entry->snapshot.use_count() > 1) entry->last_used = Clock::now();  // A VM maps it.
+  }
+  unload(entry->snapshot);
+}
+
+}  // namespace paddock::node

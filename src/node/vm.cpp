@@ -1,0 +1,137 @@
+#include "node/vm.h"
+
+#include "image/ext4.h"
+#include "image/kernel.h"
+#include "sys/ids.h"
+
+namespace paddock::node {
+namespace {
+
+// Long enough for an emulated boot on a host that is very busy.
+constexpr Duration kWarmUpPatience = 5min;
+// When a VMM dies its link closes first, and the engine needs a moment to learn why.
+constexpr Duration kExplanationPatience = 35s;
+
+}  // namespace
+
+Vm::Vm(Host& host, std::string id)
+    : host_(host),
+      id_(id.empty() ? sys::make_id("vm_") : std::move(id)),
+      sandbox_id_(id_),
+      folder_(host.settings.machines_folder / id_),
+      connection_(std::make_shared<link::Connection>()),
+      agent_(std::make_shared<link::Agent>(connection_)),
+      supervision_(host.loop) {}
+
+engine::MachineSpec Vm::spec_for(const image::Image& image, model::Size size) const {
+  return {.folder = folder_,
+          .size = size,
+          .template_disk = image.disk(),
+          .scratch_disk = scratch_disk(),
+          .dies_with_server = host_.settings.sandboxes_die_with_server};
+}
+
+Task<> Vm::boot(const image::Image& image, model::Size size) {
+  const engine::BootFiles files{.kernel = image.kernel(), .initramfs = folder_ / "initramfs"};
+  co_await host_.workers.run([&] {
+    sys::make_private_directory(folder_);
+    image::make_scratch_disk(scratch_disk(), size.disk_mib * kMiB);
+    sys::write_file(files.initramfs, image::make_initramfs(host_.settings.agent_program, image.modules()));
+    fs::permissions(files.initramfs, fs::perms(0444));
+  });
+  supervise(co_await host_.engine.boot(spec_for(image, size), files));
+}
+
+Task<> Vm::restore(std::shared_ptr<const BootSnapshot> snapshot) {
+  snapshot_ = std::move(snapshot);
+  co_await host_.workers.run([&] {
+    sys::make_private_directory(folder_);
+    sys::copy_sparse(snapshot_->scratch_disk.get(), sys::open_file(scratch_disk(), O_WRONLY | O_CREAT).get());
+  });
+  supervise(co_await host_.engine.restore(spec_for(snapshot_->image, snapshot_->size), snapshot_->memory));
+}
+
+void Vm::adopt() {
+  if (auto machine = host_.engine.adopt(folder_)) {
+    supervise(std::move(machine));
+  } else {
+    fail({model::FailureReason::vmm_exited,
+          "the VMM ended, or the host restarted, while the server was down"});
+  }
+}
+
+Task<> Vm::warm_up(const image::Image& image) {
+  const Deadline deadline = after(kWarmUpPatience);
+  link::Identity identity;
+  identity.hostname = "sandbox";
+  identity.default_user = image.manifest.default_user;
+  // Twice, and the way a claim does it: the first round leaves first-time paths behind.
+  for (int round = 0; round < 2; ++round) {
+    identity.sandbox_id = sys::make_id("warm_");
+    co_await agent_->identify(identity, deadline);
+    for (const auto& argv :
+         std::span(image.manifest.warm_up).last(round == 0 ? image.manifest.warm_up.size() : 1)) {
+      co_await agent_->run(argv, deadline);
+    }
+    if (round == 0) co_await agent_->settle(deadline);
+  }
+}
+
+void Vm::set_held(bool held) {
+  if (machine_) machine_->set_held(held);
+}
+
+void Vm::supervise(std::unique_ptr<engine::Machine> machine) {
+  machine_ = std::move(machine);
+  supervision_.spawn(carry_link());
+  supervision_.spawn(watch_machine());
+}
+
+Task<> Vm::carry_link() {
+  try {
+    sys::Stream transport = co_await machine_->connect_link();
+    co_await connection_->run(std::move(transport));
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::protocol) {
+      fail({model::FailureReason::guest_protocol_error,
+            fmt::format("the guest sent garbage: {}", error.what())});
+    }
+  }
+  co_await wait_for_failure(after(kExplanationPatience));
+  fail({model::FailureReason::vmm_exited, "the VMM closed the link"});
+}
+
+Task<> Vm::watch_machine() { fail(co_await machine_->wait_for_failure()); }
+
+void Vm::fail(model::Failure failure) {
+  if (failure_) return;
+  failure_ = std::move(failure);
+  connection_->close(model::not_running(sandbox_id_, model::SandboxState::failed, failure_));
+  failed_.notify();
+}
+
+Task<bool> Vm::wait_for_failure(Deadline deadline) {
+  if (!failure_) co_await failed_.wait(deadline);
+  co_return failure_.has_value();
+}
+
+Task<> Vm::halt() {
+  connection_->close(model::not_running(sandbox_id_, model::SandboxState::deleting, std::nullopt));
+  co_await supervision_.stop();
+  if (machine_) co_await sys::shield(machine_->kill());
+  machine_.reset();
+  snapshot_.reset();
+}
+
+Task<> Vm::destroy() {
+  if (!machine_) machine_ = host_.engine.adopt(folder_);  // What a crash or a failed start left.
+  co_await halt();
+  co_await host_.workers.run([&] { fs::remove_all(folder_); });
+}
+
+Task<> Vm::release() {
+  co_await supervision_.stop();
+  if (machine_) co_await machine_->release();
+}
+
+}  // namespace paddock::node

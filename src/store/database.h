@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "sys/task.h"
+
+namespace paddock::store {
+
+using Value = std::variant<std::monostate, std::int64_t, std::string>;
+using Row = std::vector<Value>;
+
+// `sql` is a literal, in what SQLite and PostgreSQL share, with parameters $1, $2 and so on.
+struct Statement {
+  std::string_view sql;
+  std::vector<Value> parameters;
+};
+
+enum class Durability : std::uint8_t {
+  // Survives the server's crash. Enough for what dies with the VMs anyway.
+  process,
+  // Survives a power cut.
+  disk,
+};
+
+class Database {
+ public:
+  virtual ~Database() = default;
+
+  virtual Task<std::vector<Row>> query(Statement statement) = 0;
+  // All or nothing.
+  virtual Task<> commit(std::vector<Statement> statements, Durability durability) = 0;
+};
+
+}  // namespace paddock::store

@@ -1,0 +1,57 @@
+#include "store/schema.h"
+
+#include "sys/text.h"
+
+namespace paddock::store {
+namespace {
+
+// Entry i takes version i to i + 1. A released entry never changes. Times are microseconds since 1970,
+// and a `body` is the record's JSON.
+constexpr std::array<std::string_view, 1> kMigrations{R"(
+  CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+
+  CREATE TABLE api_keys (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, hash TEXT NOT NULL UNIQUE);
+
+  CREATE TABLE sandboxes (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, created_at BIGINT NOT NULL,
+                          body TEXT NOT NULL);
+  CREATE INDEX sandboxes_by_age ON sandboxes (tenant, created_at, id);
+
+  CREATE TABLE operations (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, completed_at BIGINT, body TEXT NOT NULL);
+  CREATE INDEX operations_by_completion ON operations (completed_at);
+
+  CREATE TABLE sessions (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, sandbox_id TEXT NOT NULL, pending TEXT,
+                         token_hash TEXT NOT NULL, token_expires_at BIGINT NOT NULL, created_at BIGINT NOT NULL,
+                         updated_at BIGINT NOT NULL, expires_at BIGINT NOT NULL);
+  CREATE INDEX sessions_by_sandbox ON sessions (sandbox_id);
+  CREATE INDEX sessions_by_token ON sessions (token_hash);
+  CREATE INDEX sessions_by_expiry ON sessions (expires_at);
+
+  CREATE TABLE idempotency_keys (tenant TEXT NOT NULL, scope TEXT NOT NULL, key TEXT NOT NULL,
+                                 fingerprint TEXT NOT NULL, result_id TEXT NOT NULL, expires_at BIGINT NOT NULL,
+                                 PRIMARY KEY (tenant, scope, key));
+  CREATE INDEX idempotency_keys_by_expiry ON idempotency_keys (expires_at))"};
+
+}  // namespace
+
+Task<> migrate(Database& database) {
+  std::vector<Statement> statements{
+      {"CREATE TABLE IF NOT EXISTS schema_versions (version BIGINT PRIMARY KEY)", {}}};
+  co_await database.commit(std::move(statements), Durability::process);
+  Statement latest{"SELECT coalesce(max(version), 0) FROM schema_versions", {}};
+  const std::vector<Row> rows = co_await database.query(std::move(latest));
+
+  const std::int64_t found = std::get<std::int64_t>(rows.at(0).at(0));
+  if (found > std::ssize(kMigrations)) {
+    throw Error(ErrorKind::failed_precondition,
+                "the database has version {}, and this Paddock knows only up to {} (upgrade Paddock)", found,
+                kMigrations.size());
+  }
+  for (std::int64_t version = found; version < std::ssize(kMigrations); ++version) {
+    statements = {{"INSERT INTO schema_versions VALUES ($1)", {version + 1}}};
+    for (const std::string_view sql : sys::split(kMigrations.at(version), ';'))
+      statements.push_back({sql, {}});
+    co_await database.commit(std::move(statements), Durability::disk);
+  }
+}
+
+}  // namespace paddock::store

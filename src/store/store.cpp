@@ -1,0 +1,182 @@
+#include "store/store.h"
+
+namespace paddock::store {
+namespace {
+
+Value column(Time time) { return time.time_since_epoch().count(); }
+Time time_of(const Value& value) { return Time(Time::duration(std::get<std::int64_t>(value))); }
+const std::string& text_of(const Value& value) { return std::get<std::string>(value); }
+
+std::string first_text(const Row& row) { return text_of(row.at(0)); }
+
+template <class Record>
+Record from_body(const Row& row) {
+  return sys::decode<Record>(text_of(row.at(0)));
+}
+
+model::Session session_from(const Row& row) {
+  model::Session session{.id = text_of(row.at(0)),
+                         .tenant = text_of(row.at(1)),
+                         .sandbox_id = text_of(row.at(2)),
+                         .pending = std::nullopt,
+                         .token_hash = text_of(row.at(4)),
+                         .token_expires_at = time_of(row.at(5)),
+                         .created_at = time_of(row.at(6)),
+                         .updated_at = time_of(row.at(7)),
+                         .expires_at = time_of(row.at(8))};
+  if (const auto* pending = std::get_if<std::string>(&row.at(3)))
+    session.pending = sys::decode<model::Command>(*pending);
+  return session;
+}
+
+RememberedRequest request_from(const Row& row) { return {text_of(row.at(0)), text_of(row.at(1))}; }
+
+template <class Record>
+Task<std::vector<Record>> select_all(Database& database, Record (*convert)(const Row&), Statement statement) {
+  const std::vector<Row> rows = co_await database.query(std::move(statement));
+  std::vector<Record> records;
+  records.reserve(rows.size());
+  for (const Row& row : rows) records.push_back(convert(row));
+  co_return records;
+}
+
+template <class Record>
+Task<std::optional<Record>> select_one(Database& database, Record (*convert)(const Row&),
+                                       Statement statement) {
+  const std::vector<Row> rows = co_await database.query(std::move(statement));
+  if (rows.empty()) co_return std::nullopt;
+  co_return convert(rows[0]);
+}
+
+}  // namespace
+
+Changes& Changes::append(Statement statement) {
+  statements_.push_back(std::move(statement));
+  return *this;
+}
+
+Changes& Changes::put(const model::Sandbox& sandbox) {
+  return append({"INSERT INTO sandboxes VALUES ($1, $2, $3, $4) ON CONFLICT (id) DO UPDATE SET body = $4",
+                 {sandbox.id, sandbox.tenant, column(sandbox.created_at), sys::encode(sandbox)}});
+}
+
+Changes& Changes::remove(const model::Sandbox& sandbox) {
+  append({"DELETE FROM sessions WHERE sandbox_id = $1", {sandbox.id}});
+  return append({"DELETE FROM sandboxes WHERE id = $1", {sandbox.id}});
+}
+
+Changes& Changes::put(const model::Operation& operation) {
+  return append(
+      {"INSERT INTO operations VALUES ($1, $2, $3, $4) "
+       "ON CONFLICT (id) DO UPDATE SET completed_at = $3, body = $4",
+       {operation.id, operation.tenant, operation.completed_at ? column(*operation.completed_at) : Value(),
+        sys::encode(operation)}});
+}
+
+Changes& Changes::add(const model::Session& session) {
+  return append({"INSERT INTO sessions VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+                 {session.id, session.tenant, session.sandbox_id, sys::encode(session.pending),
+                  session.token_hash, column(session.token_expires_at), column(session.created_at),
+                  column(session.updated_at), column(session.expires_at)}});
+}
+
+Changes& Changes::put_token(const model::Session& session) {
+  return append(
+      {"UPDATE sessions SET token_hash = $2, token_expires_at = $3, updated_at = $4 WHERE id = $1",
+       {session.id, session.token_hash, column(session.token_expires_at), column(session.updated_at)}});
+}
+
+Changes& Changes::mark_started(const model::Session& session) {
+  return append({"UPDATE sessions SET pending = NULL WHERE id = $1", {session.id}});
+}
+
+Changes& Changes::remember(const model::IdempotencyKey& key, const std::string& result_id, Time expires_at) {
+  return append(
+      {"INSERT INTO idempotency_keys VALUES ($1, $2, $3, $4, $5, $6) "
+       "ON CONFLICT (tenant, scope, key) DO UPDATE SET fingerprint = $4, result_id = $5, expires_at = $6",
+       {key.tenant, key.scope, key.key, key.fingerprint, result_id, column(expires_at)}});
+}
+
+Changes& Changes::put_api_key(const std::string& id, const std::string& tenant, const std::string& hash) {
+  return append({"INSERT INTO api_keys VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET hash = $3",
+                 {id, tenant, hash}});
+}
+
+Changes& Changes::add_setting_if_absent(const std::string& name, const std::string& value) {
+  return append({"INSERT INTO settings VALUES ($1, $2) ON CONFLICT (name) DO NOTHING", {name, value}});
+}
+
+Changes& Changes::purge(Time now, Time operations_before) {
+  append({"DELETE FROM sessions WHERE id IN (SELECT id FROM sessions WHERE expires_at < $1 LIMIT 2000)",
+          {column(now)}});
+  append(
+      {"DELETE FROM idempotency_keys WHERE (tenant, scope, key) IN "
+       "(SELECT tenant, scope, key FROM idempotency_keys WHERE expires_at < $1 LIMIT 2000)",
+       {column(now)}});
+  return append(
+      {"DELETE FROM operations WHERE id IN (SELECT id FROM operations WHERE completed_at < $1 LIMIT 2000)",
+       {column(operations_before)}});
+}
+
+Task<> Store::commit(Changes changes, Durability durability) {
+  return database_.commit(std::move(changes.statements_), durability);
+}
+
+Task<std::optional<model::Sandbox>> Store::find_sandbox(const std::string& tenant, const std::string& id) {
+  return select_one(database_, from_body<model::Sandbox>,
+                    {"SELECT body FROM sandboxes WHERE id = $2 AND tenant = $1", {tenant, id}});
+}
+
+Task<std::vector<model::Sandbox>> Store::list_sandboxes(const std::string& tenant,
+                                                        const SandboxPosition& after, std::int64_t limit) {
+  return select_all(database_, from_body<model::Sandbox>,
+                    {"SELECT body FROM sandboxes WHERE tenant = $1 AND (created_at, id) < ($2, $3) "
+                     "ORDER BY created_at DESC, id DESC LIMIT $4",
+                     {tenant, column(after.created_at), after.id, limit}});
+}
+
+Task<std::vector<model::Sandbox>> Store::all_sandboxes() {
+  return select_all(database_, from_body<model::Sandbox>, {"SELECT body FROM sandboxes", {}});
+}
+
+Task<std::optional<model::Operation>> Store::find_operation(const std::string& tenant,
+                                                            const std::string& id) {
+  return select_one(database_, from_body<model::Operation>,
+                    {"SELECT body FROM operations WHERE id = $2 AND tenant = $1", {tenant, id}});
+}
+
+Task<std::vector<model::Operation>> Store::unfinished_operations() {
+  return select_all(database_, from_body<model::Operation>,
+                    {"SELECT body FROM operations WHERE completed_at IS NULL ORDER BY id", {}});
+}
+
+Task<std::optional<model::Session>> Store::find_session(const std::string& id, Time now) {
+  return select_one(
+      database_, session_from,
+      {"SELECT id, tenant, sandbox_id, pending, token_hash, token_expires_at, created_at, updated_at, "
+       "expires_at FROM sessions WHERE id = $1 AND expires_at > $2",
+       {id, column(now)}});
+}
+
+Task<std::optional<std::string>> Store::session_of_token(const std::string& hash, Time now) {
+  return select_one(
+      database_, first_text,
+      {"SELECT id FROM sessions WHERE token_hash = $1 AND token_expires_at > $2", {hash, column(now)}});
+}
+
+Task<std::optional<RememberedRequest>> Store::find_request(const model::IdempotencyKey& key, Time now) {
+  return select_one(database_, request_from,
+                    {"SELECT fingerprint, result_id FROM idempotency_keys "
+                     "WHERE tenant = $1 AND scope = $2 AND key = $3 AND expires_at > $4",
+                     {key.tenant, key.scope, key.key, column(now)}});
+}
+
+Task<std::optional<std::string>> Store::tenant_of_api_key(const std::string& hash) {
+  return select_one(database_, first_text, {"SELECT tenant FROM api_keys WHERE hash = $1", {hash}});
+}
+
+Task<std::optional<std::string>> Store::find_setting(const std::string& name) {
+  return select_one(database_, first_text, {"SELECT value FROM settings WHERE name = $1", {name}});
+}
+
+}  // namespace paddock::store

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/records.h"
+#include "model/sandbox.h"
+#include "store/database.h"
+
+namespace paddock::store {
+
+// Changes that `Store::commit` makes together or not at all.
+class Changes {
+ public:
+  Changes& put(const model::Sandbox& sandbox);
+  // With its sessions.
+  Changes& remove(const model::Sandbox& sandbox);
+  Changes& put(const model::Operation& operation);
+  Changes& add(const model::Session& session);
+  Changes& put_token(const model::Session& session);
+  Changes& mark_started(const model::Session& session);
+  Changes& remember(const model::IdempotencyKey& key, const std::string& result_id, Time expires_at);
+  Changes& put_api_key(const std::string& id, const std::string& tenant, const std::string& hash);
+  Changes& add_setting_if_absent(const std::string& name, const std::string& value);
+  // Removes a bounded number of sessions and keys that have expired, and of operations that ended long ago.
+  Changes& purge(Time now, Time operations_before);
+
+ private:
+  friend class Store;
+  Changes& append(Statement statement);
+
+  std::vector<Statement> statements_;
+};
+
+struct RememberedRequest {
+  std::string fingerprint;
+  std::string result_id;
+};
+
+// A place in the list of sandboxes, which is newest first.
+struct SandboxPosition {
+  Time created_at = Time::max();
+  std::string id;
+};
+BOOST_DESCRIBE_STRUCT(SandboxPosition, (), (created_at, id))
+
+// Every query of the product. Lookups by id take the tenant, so another tenant's record is simply absent.
+class Store {
+ public:
+  explicit Store(Database& database) : database_(database) {}
+
+  Task<> commit(Changes changes, Durability durability);
+
+  Task<std::optional<model::Sandbox>> find_sandbox(const std::string& tenant, const std::string& id);
+  Task<std::vector<model::Sandbox>> list_sandboxes(const std::string& tenant, const SandboxPosition& after,
+                                                   std::int64_t limit);
+  Task<std::vector<model::Sandbox>> all_sandboxes();
+
+  Task<std::optional<model::Operation>> find_operation(const std::string& tenant, const std::string& id);
+  Task<std::vector<model::Operation>> unfinished_operations();
+
+  // A session's token stands in for the tenant.
+  Task<std::optional<model::Session>> find_session(const std::string& id, Time now);
+  Task<std::optional<std::string>> session_of_token(const std::string& hash, Time now);
+
+  Task<std::optional<RememberedRequest>> find_request(const model::IdempotencyKey& key, Time now);
+  Task<std::optional<std::string>> tenant_of_api_key(const std::string& hash);
+  Task<std::optional<std::string>> find_setting(const std::string& name);
+
+ private:
+  Database& database_;
+};
+
+}  // namespace paddock::store

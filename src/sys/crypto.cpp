@@ -1,0 +1,74 @@
+#include "sys/crypto.h"
+
+#include <openssl/crypto.h>
+#include <openssl/evp.h>
+#include <openssl/hmac.h>
+
+#include "sys/error.h"
+#include "sys/ids.h"
+
+namespace paddock::sys {
+namespace {
+
+constexpr std::size_t kDigestSize = 32;
+
+unsigned char* bytes(char* data) { return reinterpret_cast<unsigned char*>(data); }
+const unsigned char* bytes(std::string_view data) {
+  return reinterpret_cast<const unsigned char*>(data.data());
+}
+
+void require_digest(bool computed) {
+  if (!computed) throw Error(ErrorKind::internal, "OpenSSL cannot compute SHA-256");
+}
+
+}  // namespace
+
+Sha256::Sha256() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+  require_digest(context_ && EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr) == 1);
+}
+
+void Sha256::add(std::string_view data) {
+  require_digest(EVP_DigestUpdate(context_.get(), data.data(), data.size()) == 1);
+}
+
+std::string Sha256::finish_hex() {
+  std::string digest(kDigestSize, '\0');
+  require_digest(EVP_DigestFinal_ex(context_.get(), bytes(digest.data()), nullptr) == 1);
+  return to_hex(digest);
+}
+
+std::string sha256_hex(std::string_view data) {
+  Sha256 hash;
+  hash.add(data);
+  return hash.finish_hex();
+}
+
+std::string hmac_sha256(std::string_view key, std::string_view data) {
+  std::string digest(kDigestSize, '\0');
+  require_digest(HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()), bytes(data), data.size(),
+                      bytes(digest.data()), nullptr) != nullptr);
+  return digest;
+}
+
+bool equal_in_constant_time(std::string_view a, std::string_view b) {
+  return a.size() == b.size() && CRYPTO_memcmp(a.data(), b.data(), a.size()) == 0;
+}
+
+void append_base64(std::string& out, std::string_view data) {
+  const std::size_t start = out.size();
+  out.resize(start + (data.size() + 2) / 3 * 4);  // OpenSSL's final NUL lands on the string's own.
+  EVP_EncodeBlock(bytes(&out[start]), bytes(data), static_cast<int>(data.size()));
+}
+
+std::optional<std::string> decode_base64(std::string_view text) {
+  std::string data(text.size() / 4 * 3, '\0');
+  const std::size_t padding = text.size() - (text.find_last_not_of('=') + 1);
+  if (text.size() % 4 != 0 || padding > 2 ||
+      EVP_DecodeBlock(bytes(data.data()), bytes(text), static_cast<int>(text.size())) != std::ssize(data)) {
+    return std::nullopt;
+  }
+  data.resize(data.size() - padding);
+  return data;
+}
+
+}  // namespace paddock::sys

@@ -1,0 +1,121 @@
+#include "sys/files.h"
+
+#include <linux/fs.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <charconv>
+
+#include "sys/error.h"
+
+namespace paddock::sys {
+namespace {
+
+struct flock whole_file_lock() {
+  struct flock lock{};
+  lock.l_type = F_WRLCK;
+  lock.l_whence = SEEK_SET;
+  return lock;
+}
+
+}  // namespace
+
+Fd open_file(const fs::path& path, int flags, mode_t mode) {
+  return Fd(check(::open(path.c_str(), flags | O_CLOEXEC, mode), "open {}", path.native()));
+}
+
+std::string read_all(int fd) {
+  std::string content;
+  std::array<char, 16 * kKiB> buffer;
+  while (const std::size_t count = try_read(fd, buffer).value_or(0)) content.append(buffer.data(), count);
+  return content;
+}
+
+std::string read_file(const fs::path& path) { return read_all(open_file(path, O_RDONLY).get()); }
+
+std::optional<std::string> read_file_if_exists(const fs::path& path) {
+  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file && (errno == ENOENT || errno == ESRCH)) return std::nullopt;
+  return read_all(check(file.get(), "open {}", path.native()));
+}
+
+void write_file(const fs::path& path, std::string_view content, mode_t mode) {
+  write_all(open_file(path, O_WRONLY | O_CREAT | O_TRUNC, mode).get(), content, path.native());
+}
+
+void replace_file(const fs::path& path, std::string_view content) {
+  const fs::path draft = path.native() + ".new";
+  write_file(draft, content);
+  sync_path(draft);
+  fs::rename(draft, path);
+  sync_path(path.parent_path());
+}
+
+void sync_path(const fs::path& path) {
+  check(::fsync(open_file(path, O_RDONLY).get()), "sync {}", path.native());
+}
+
+void make_private_directory(const fs::path& path) {
+  std::error_code reported_below;
+  fs::create_directories(path.parent_path(), reported_below);
+  const int result = ::mkdir(path.c_str(), 0700);
+  if (result != 0 && errno != EEXIST) check(result, "make the folder {}", path.native());
+}
+
+void copy_sparse(int from, int to) {
+  if (::ioctl(to, FICLONE, from) == 0) return;
+  check(::ftruncate(to, check(::lseek(from, 0, SEEK_END), "measure a file")), "size a file");
+  for (off_t offset = 0;;) {
+    offset = ::lseek(from, offset, SEEK_DATA);
+    if (offset < 0 && errno == ENXIO) return;
+    const off_t end = check(::lseek(from, check(offset, "find data in a file"), SEEK_HOLE), "find a hole");
+    check(::lseek(to, offset, SEEK_SET), "seek in a file");
+    while (offset < end) {
+      if (check(::sendfile(to, from, &offset, end - offset), "copy a file") == 0) {
+        throw Error(ErrorKind::internal, "a file shrank while it was being copied");
+      }
+    }
+  }
+}
+
+Fd make_memory_file(const char* name) {
+  return Fd(check(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "make a memory file"));
+}
+
+void seal(const Fd& memory_file) {
+  check(::fcntl(memory_file.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL),
+        "seal a memory file");
+}
+
+fs::path path_of(const Fd& fd) { return fmt::format("/proc/self/fd/{}", fd.get()); }
+
+std::optional<std::uint64_t> find_counter(std::string_view text, std::string_view key) {
+  for (auto at = text.find(key); at != std::string_view::npos; at = text.find(key, at + 1)) {
+    const std::size_t end = at + key.size();
+    const std::size_t digits = text.find_first_not_of(" \t", end);
+    if ((at > 0 && text[at - 1] != '\n') || digits == end || digits == std::string_view::npos) continue;
+    std::uint64_t value = 0;
+    if (std::from_chars(&text[digits], text.end(), value).ec == std::errc()) return value;
+  }
+  return std::nullopt;
+}
+
+std::optional<FileLock> FileLock::try_acquire(const fs::path& path) {
+  Fd file = open_file(path, O_RDWR | O_CREAT);
+  auto lock = whole_file_lock();
+  const int result = ::fcntl(file.get(), F_OFD_SETLK, &lock);
+  if (result != 0 && errno == EAGAIN) return std::nullopt;
+  check(result, "lock {}", path.native());
+  return FileLock(std::move(file));
+}
+
+bool FileLock::is_held(const fs::path& path) {
+  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  auto lock = whole_file_lock();
+  return file && ::fcntl(file.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+}  // namespace paddock::sys

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <fcntl.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "sys/fd.h"
+
+namespace paddock {
+
+namespace fs = std::filesystem;
+
+constexpr std::uint64_t kKiB = 1024;
+constexpr std::uint64_t kMiB = 1024 * kKiB;
+constexpr std::uint64_t kGiB = 1024 * kMiB;
+
+// All of these block. On the host, call them from a worker unless the file is in /proc or in memory.
+namespace sys {
+
+Fd open_file(const fs::path& path, int flags, mode_t mode = 0600);
+std::string read_all(int fd);
+std::string read_file(const fs::path& path);
+std::optional<std::string> read_file_if_exists(const fs::path& path);
+void write_file(const fs::path& path, std::string_view content, mode_t mode = 0600);
+
+// Readers see the old content or the new, also after a power cut.
+void replace_file(const fs::path& path, std::string_view content);
+void sync_path(const fs::path& path);
+
+// Makes the missing parents too; the folder itself is open to its owner alone.
+void make_private_directory(const fs::path& path);
+
+// Copies into an empty file, keeping holes. Shares the blocks where the filesystem can.
+void copy_sparse(int from, int to);
+
+// A file in memory, which `seal` makes unchangeable for everyone who holds it.
+Fd make_memory_file(const char* name);
+void seal(const Fd& memory_file);
+
+// A path that opens `fd` anew, with a position of its own.
+fs::path path_of(const Fd& fd);
+
+// The number after `key` at the start of a line, as in /proc/meminfo or a cgroup's event file.
+std::optional<std::uint64_t> find_counter(std::string_view text, std::string_view key);
+
+// An exclusive lock on a file, which ends with this object or with its process.
+class FileLock {
+ public:
+  static std::optional<FileLock> try_acquire(const fs::path& path);
+  static bool is_held(const fs::path& path);
+
+ private:
+  explicit FileLock(Fd file) : file_(std::move(file)) {}
+  Fd file_;
+};
+
+}  // namespace sys
+}  // namespace paddock

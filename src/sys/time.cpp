@@ -1,0 +1,20 @@
+#include "sys/time.h"
+
+#include <array>
+#include <ctime>
+
+#include <fmt/core.h>
+
+namespace paddock::sys {
+
+std::string to_rfc3339(Time time) {
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(time);
+  const std::time_t since_epoch = seconds.time_since_epoch().count();
+  std::tm parts{};
+  ::gmtime_r(&since_epoch, &parts);
+  std::array<char, 32> text{};
+  const std::size_t length = std::strftime(text.data(), text.size(), "%FT%T", &parts);
+  return fmt::format("{}.{:06}Z", std::string_view(text.data(), length), (time - seconds).count());
+}
+
+}  // namespace paddock::sys
