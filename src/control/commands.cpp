@@ -1,5 +1,6 @@
 #include "control/commands.h"
 
+#include "control/idempotency.h"
 #include "model/limits.h"
 #include "sys/crypto.h"
 #include "sys/ids.h"
@@ -8,6 +9,7 @@
 namespace paddock::control {
 namespace {
 
+constexpr std::string_view kSessionPrefix = "proc_";
 constexpr auto kTokenLife = 5min;
 constexpr auto kSessionLife = 24h;
 constexpr std::size_t kMaxStreams = 20'000;
@@ -15,11 +17,22 @@ constexpr std::size_t kMaxStreams = 20'000;
 constexpr Duration kHandOverPatience = 250ms;
 
 IssuedSession with_new_token(model::Session session) {
-  std::string token = "dpt_" + sys::random_hex(32);
+  // A token begins with its session's UUID, so no index is needed to tell whose it is.
+  std::string token = "dpt_" + session.id.substr(kSessionPrefix.size()) + sys::random_hex(16);
+  std::erase(token, '-');
   session.token_hash = sys::sha256_hex(token);
   session.updated_at = sys::now();
   session.token_expires_at = session.updated_at + kTokenLife;
   return {std::move(session), std::move(token)};
+}
+
+std::string session_id_in(std::string_view token) {
+  return std::string(kSessionPrefix) +
+         sys::format_uuid(sys::from_hex(token.substr(4, 32)).value_or(std::string(16, '\0')));
+}
+
+bool opens(std::string_view token, const std::optional<model::Session>& session) {
+  return session && session->token_hash == sys::sha256_hex(token) && session->token_expires_at > sys::now();
 }
 
 }  // namespace
@@ -59,44 +72,50 @@ class Commands::Attachment final : public model::ProcessStream {
 };
 
 Commands::Commands(store::Store& store, Sandboxes& sandboxes, model::Node& node)
-    : store_(store), sandboxes_(sandboxes), node_(node), idempotency_(store) {}
+    : store_(store), sandboxes_(sandboxes), node_(node) {}
 
 Task<IssuedSession> Commands::create(const model::IdempotencyKey& key, const std::string& sandbox_id,
                                      model::Command command) {
   model::validate(command);
-  const Idempotency::Claim claim = co_await idempotency_.claim(key);
+  model::Session session;
+  session.id = sys::make_id(kSessionPrefix);
+  session.tenant = key.tenant;
+  session.sandbox_id = sandbox_id;
+  session.pending = std::move(command);
+  session.created_at = sys::now();
+  session.expires_at = session.created_at + kSessionLife;
+  const IssuedSession issued = with_new_token(std::move(session));
+
+  // The commit carries its own conditions, so the usual case is one trip to the store.
   store::Changes changes;
-  IssuedSession issued;
-  if (claim.earlier_result) {
-    std::optional<model::Session> earlier = co_await store_.find_session(*claim.earlier_result, sys::now());
-    if (!earlier)
-      throw Error(ErrorKind::conflict, "the command's session has ended").with("reason", "session_ended");
-    issued = with_new_token(std::move(*earlier));
-    changes.put_token(issued.session);
-  } else {
-    co_await require_usable(key.tenant, sandbox_id);
-    model::Session session;
-    session.id = sys::make_id("proc_");
-    session.tenant = key.tenant;
-    session.sandbox_id = sandbox_id;
-    session.pending = std::move(command);
-    session.created_at = sys::now();
-    session.expires_at = session.created_at + kSessionLife;
-    issued = with_new_token(std::move(session));
-    Idempotency::remember(changes.add(issued.session), key, issued.session.id);
-  }
+  changes.remember(key, issued.session.id, sys::now()).add(issued.session);
+  const bool added = co_await store_.try_commit(std::move(changes), store::Durability::process);
+  if (added) co_return issued;
+
+  const std::optional<std::string> earlier = co_await earlier_result(store_, key);
+  if (earlier) co_return co_await reissue(*earlier);
+  co_await require_usable(key.tenant, sandbox_id);
+  throw Error(ErrorKind::busy, "sandbox {} changed its state meanwhile", sandbox_id);
+}
+
+Task<IssuedSession> Commands::reissue(const std::string& session_id) {
+  std::optional<model::Session> session = co_await store_.find_session(session_id, sys::now());
+  if (!session)
+    throw Error(ErrorKind::conflict, "the command's session has ended").with("reason", "session_ended");
+  const IssuedSession issued = with_new_token(std::move(*session));
+  store::Changes changes;
+  changes.put_token(issued.session);
   co_await store_.commit(std::move(changes), store::Durability::process);
   co_return issued;
 }
 
 Task<model::Session> Commands::authorize(const std::string& session_id, std::string_view token) {
-  const Time now = sys::now();
-  const std::string hash = sys::sha256_hex(token);
-  std::optional<model::Session> session = co_await store_.find_session(session_id, now);
+  std::optional<model::Session> session = co_await store_.find_session(session_id, sys::now());
   if (!session) throw Error(ErrorKind::not_found, "there is no session {}", session_id);
-  if (session->token_hash != hash || session->token_expires_at <= now) {
-    const std::optional<std::string> other = co_await store_.session_of_token(hash, now);
-    if (other) throw Error(ErrorKind::forbidden, "the attach token is for another session");
+  if (!opens(token, session)) {
+    const std::string other_id = session_id_in(token);
+    const std::optional<model::Session> other = co_await store_.find_session(other_id, sys::now());
+    if (opens(token, other)) throw Error(ErrorKind::forbidden, "the attach token is for another session");
     throw Error(ErrorKind::unauthorized,
                 "the attach token is unknown or has expired (repeat the command's request for a new one)");
   }

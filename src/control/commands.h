@@ -21,6 +21,7 @@ class Commands {
   // A repeat with the same key gives the same session a new token.
   Task<IssuedSession> create(const model::IdempotencyKey& key, const std::string& sandbox_id,
                              model::Command command);
+  // `token` has the shape of one.
   Task<model::Session> authorize(const std::string& session_id, std::string_view token);
   // One reader at a time. It gets the output after the chunk numbered `after_seq`.
   Task<std::unique_ptr<model::ProcessStream>> attach(const model::Session& session, std::uint64_t after_seq);
@@ -30,12 +31,12 @@ class Commands {
  private:
   class Attachment;
 
+  Task<IssuedSession> reissue(const std::string& session_id);
   Task<> require_usable(const std::string& tenant, const std::string& sandbox_id);
 
   store::Store& store_;
   Sandboxes& sandboxes_;
   model::Node& node_;
-  Idempotency idempotency_;
   sys::KeyedMutex attached_;
 };
 

@@ -1,5 +1,6 @@
 #include "control/sandboxes.h"
 
+#include "control/idempotency.h"
 #include "model/limits.h"
 #include "sys/files.h"
 #include "sys/ids.h"
@@ -46,7 +47,7 @@ model::Sandbox in_state(model::Sandbox sandbox, SandboxState state) {
 }  // namespace
 
 Sandboxes::Sandboxes(Loop& loop, store::Store& store, model::Node& node, model::Size largest)
-    : store_(store), node_(node), largest_(largest), idempotency_(store), tasks_(loop) {}
+    : store_(store), node_(node), largest_(largest), tasks_(loop) {}
 
 Task<> Sandboxes::start() {
   std::vector<model::Sandbox> sandboxes = co_await store_.all_sandboxes();
@@ -71,16 +72,23 @@ Task<OperationStatus> Sandboxes::create(const model::IdempotencyKey& key, model:
   model::validate(request);
   model::Sandbox sandbox;
   sandbox.size = model::resolve_size(request.resources, largest_);
-  Idempotency::Claim claim = co_await idempotency_.claim(key);
-  if (claim.earlier_result) {
-    claim.lock.reset();
-    co_return co_await answer(key.tenant, *claim.earlier_result);
-  }
-
   sandbox.id = sys::make_id("sbx_");
   sandbox.tenant = key.tenant;
   sandbox.request = std::move(request);
-  auto guard = co_await locks_.lock(sandbox.id, kUntilCancelled);
+  co_return co_await once(key, begin_create(key, std::move(sandbox)));
+}
+
+Task<OperationStatus> Sandboxes::once(const model::IdempotencyKey& key, Task<std::string> begin) {
+  auto guard = co_await key_locks_.lock(fmt::format("{}\n{}\n{}", key.tenant, key.scope, key.key),
+                                        after(kLockPatience));
+  std::optional<std::string> operation_id = co_await earlier_result(store_, key);
+  if (!operation_id) operation_id = co_await std::move(begin);
+  guard.reset();
+  co_return co_await answer(key.tenant, *operation_id);
+}
+
+Task<std::string> Sandboxes::begin_create(const model::IdempotencyKey& key, model::Sandbox sandbox) {
+  const auto guard = co_await locks_.lock(sandbox.id, after(kLockPatience));
   sandbox.placement = co_await node_.launch(sandbox);
   sandbox.created_at = sandbox.updated_at = sys::now();
   const model::Operation operation = new_operation(model::OperationKind::create_sandbox, sandbox);
@@ -92,7 +100,7 @@ Task<OperationStatus> Sandboxes::create(const model::IdempotencyKey& key, model:
     sandbox.state = SandboxState::running;
   }
   store::Changes changes;
-  Idempotency::remember(changes.put(sandbox).put(recorded_result.value_or(operation)), key, operation.id);
+  changes.put(sandbox).put(recorded_result.value_or(operation)).remember(key, operation.id, sys::now());
   try {
     co_await store_.commit(std::move(changes), store::Durability::disk);
   } catch (const Error&) {
@@ -100,9 +108,7 @@ Task<OperationStatus> Sandboxes::create(const model::IdempotencyKey& key, model:
     throw;
   }
   tasks_.spawn(finish_create(track(operation), std::move(recorded_result)));
-  guard.reset();
-  claim.lock.reset();
-  co_return co_await answer(key.tenant, operation.id);
+  co_return operation.id;
 }
 
 Task<> Sandboxes::restart_create(std::shared_ptr<Running> running, model::Sandbox sandbox) {
@@ -153,20 +159,20 @@ Task<> Sandboxes::finish_create(std::shared_ptr<Running> running,
 }
 
 Task<OperationStatus> Sandboxes::remove(const model::IdempotencyKey& key, const std::string& sandbox_id) {
-  Idempotency::Claim claim = co_await idempotency_.claim(key);
-  if (!claim.earlier_result) {
-    const auto guard = co_await locks_.lock(sandbox_id, after(kLockPatience));
-    const model::Sandbox sandbox = co_await get(key.tenant, sandbox_id);
-    const model::Operation operation = new_operation(model::OperationKind::delete_sandbox, sandbox);
-    store::Changes changes;
-    Idempotency::remember(changes.put(in_state(sandbox, SandboxState::deleting)).put(operation), key,
-                          operation.id);
-    co_await store_.commit(std::move(changes), store::Durability::disk);
-    tasks_.spawn(finish_remove(track(operation), sandbox));
-    claim.earlier_result = operation.id;
-  }
-  claim.lock.reset();
-  co_return co_await answer(key.tenant, *claim.earlier_result);
+  return once(key, begin_remove(key, sandbox_id));
+}
+
+Task<std::string> Sandboxes::begin_remove(const model::IdempotencyKey& key, const std::string& sandbox_id) {
+  const auto guard = co_await locks_.lock(sandbox_id, after(kLockPatience));
+  const model::Sandbox sandbox = co_await get(key.tenant, sandbox_id);
+  const model::Operation operation = new_operation(model::OperationKind::delete_sandbox, sandbox);
+  store::Changes changes;
+  changes.put(in_state(sandbox, SandboxState::deleting))
+      .put(operation)
+      .remember(key, operation.id, sys::now());
+  co_await store_.commit(std::move(changes), store::Durability::disk);
+  tasks_.spawn(finish_remove(track(operation), sandbox));
+  co_return operation.id;
 }
 
 Task<> Sandboxes::finish_remove(std::shared_ptr<Running> running, std::optional<model::Sandbox> sandbox) {

@@ -3,8 +3,9 @@
 #include <map>
 #include <memory>
 
-#include "control/idempotency.h"
 #include "model/node.h"
+#include "store/store.h"
+#include "sys/keyed_mutex.h"
 
 namespace paddock::control {
 
@@ -47,6 +48,10 @@ class Sandboxes {
     sys::Event finished;
   };
 
+  Task<std::string> begin_create(const model::IdempotencyKey& key, model::Sandbox sandbox);
+  Task<std::string> begin_remove(const model::IdempotencyKey& key, const std::string& sandbox_id);
+  // Runs `begin` unless the key has been used before, and answers with the operation either way.
+  Task<OperationStatus> once(const model::IdempotencyKey& key, Task<std::string> begin);
   std::shared_ptr<Running> track(const model::Operation& operation);
   Task<OperationStatus> answer(std::string tenant, std::string operation_id);
   Task<> finish_create(std::shared_ptr<Running> running, std::optional<model::Operation> recorded_result);
@@ -62,7 +67,8 @@ class Sandboxes {
   store::Store& store_;
   model::Node& node_;
   model::Size largest_;
-  Idempotency idempotency_;
+  sys::KeyedMutex
+      key_locks_;          // Requests with one idempotency key take turns, so that only one launches a VM.
   sys::KeyedMutex locks_;  // Held from reading a sandbox's record to writing it.
   std::map<std::string, std::shared_ptr<Running>> running_;
   sys::TaskGroup tasks_;

@@ -1,5 +1,7 @@
 // paddock-guest: PID 1 of every sandbox.
 
+#include <malloc.h>
+
 #include <cstdio>
 
 #include "guest/boot.h"
@@ -13,6 +15,9 @@ int main() {
     return 2;
   }
   try {
+    // Buffers come and go with every large message. Returned to the kernel, each would be faulted in anew.
+    ::mallopt(M_MMAP_THRESHOLD, 4 << 20);
+    ::mallopt(M_TRIM_THRESHOLD, 8 << 20);
     guest::boot();
     guest::Poller poller;
     guest::Service service(poller);

@@ -31,7 +31,9 @@ class MessageReader {
   Task<> advance(Deadline deadline) {
     namespace beast = boost::beast;
     beast::error_code error = beast::http::error::need_more;
-    if (!buffer_.empty()) buffer_.erase(0, parser.put(boost::asio::buffer(buffer_), error));
+    const std::size_t parsed = buffer_.empty() ? 0 : parser.put(boost::asio::buffer(buffer_), error);
+    buffer_.erase(0, parsed);
+    if (error == beast::http::error::need_more && parsed > 0) co_return;
     if (error == beast::http::error::need_more && buffer_.size() <= kMaxHead) {
       const std::size_t count = co_await socket_.read(buffer_, deadline);
       if (count > 0) co_return;

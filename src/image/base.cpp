@@ -134,6 +134,28 @@ void write_image(sys::Fd tar_stream, const std::atomic<bool>& abandoned, Image& 
   for (const fs::path& file : {image.disk(), image.kernel()}) fs::permissions(file, fs::perms(0444));
 }
 
+// Where mmdebstrap assembles the root. It works under other uids, so this cannot be in the private cache.
+class WorkFolder {
+ public:
+  WorkFolder() {
+    const char* parent = std::getenv("TMPDIR");
+    path_ = fs::path(parent != nullptr ? parent : "/var/tmp") / "paddock-template-XXXXXX";
+    sys::check(::mkdtemp(path_.data()) != nullptr ? 0 : -1, "make the folder {}", path_);
+    fs::permissions(path_, fs::perms(0755));
+  }
+  WorkFolder(const WorkFolder&) = delete;
+  WorkFolder& operator=(const WorkFolder&) = delete;
+  ~WorkFolder() {
+    std::error_code not_ours_to_remove;
+    fs::remove_all(path_, not_ours_to_remove);
+  }
+
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
 class BaseBuild {
  public:
   BaseBuild(Loop& loop, const Progress& progress) : loop_(loop), log_(progress), tasks_(loop) {}
@@ -142,7 +164,10 @@ class BaseBuild {
     image_ = {.folder = std::move(draft), .manifest = base_manifest()};
     sys::Pipe tar = sys::make_pipe();
     sys::Pipe log = sys::make_pipe();
-    sys::Process mmdebstrap = sys::spawn(mmdebstrap_command(), {-1, tar.writer.get(), log.writer.get()});
+    const WorkFolder work;
+    std::vector<std::string> command = mmdebstrap_command();
+    command.insert(command.begin(), {"env", "TMPDIR=" + work.path()});
+    sys::Process mmdebstrap = sys::spawn(command, {-1, tar.writer.get(), log.writer.get()});
     tar.writer = {};
     log.writer = {};
     tasks_.spawn(convert(std::move(tar.reader)));

@@ -12,6 +12,9 @@ printf '[global]\nbreak-system-packages = true\nroot-user-action = ignore\n' >/e
 mkdir -p /usr/local/lib/node_modules
 chown -R user:user /usr/local
 
+# Every program loads the locale. From an archive that is one file, not a dozen.
+localedef --quiet --add-to-archive /usr/lib/locale/C.utf8
+
 # Nothing of the host that built it.
 printf '127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n' >/etc/hosts
 echo sandbox >/etc/hostname

@@ -9,6 +9,7 @@ namespace {
 
 // Long enough for an emulated boot on a host that is very busy.
 constexpr Duration kWarmUpPatience = 5min;
+constexpr int kRehearsals = 4;
 // When a VMM dies its link closes first, and the engine needs a moment to learn why.
 constexpr Duration kExplanationPatience = 35s;
 
@@ -65,15 +66,16 @@ Task<> Vm::warm_up(const image::Image& image) {
   link::Identity identity;
   identity.hostname = "sandbox";
   identity.default_user = image.manifest.default_user;
-  // Twice, and the way a claim does it: the first round leaves first-time paths behind.
-  for (int round = 0; round < 2; ++round) {
+  identity.sandbox_id = sys::make_id("warm_");
+  co_await agent_->identify(identity, deadline);
+  for (const auto& argv : image.manifest.warm_up) co_await agent_->run(argv, deadline);
+  co_await agent_->settle(deadline);
+
+  // A claim, rehearsed until the guest reuses pages that the host has already copied for it.
+  for (int round = 0; round < kRehearsals && !image.manifest.warm_up.empty(); ++round) {
     identity.sandbox_id = sys::make_id("warm_");
     co_await agent_->identify(identity, deadline);
-    for (const auto& argv :
-         std::span(image.manifest.warm_up).last(round == 0 ? image.manifest.warm_up.size() : 1)) {
-      co_await agent_->run(argv, deadline);
-    }
-    if (round == 0) co_await agent_->settle(deadline);
+    co_await agent_->run(image.manifest.warm_up.back(), deadline);
   }
 }
 

@@ -17,6 +17,8 @@ using Row = std::vector<Value>;
 struct Statement {
   std::string_view sql;
   std::vector<Value> parameters;
+  // A condition of the whole commit: if this changes no row, nothing is committed.
+  bool must_change = false;
 };
 
 enum class Durability : std::uint8_t {
@@ -31,8 +33,8 @@ class Database {
   virtual ~Database() = default;
 
   virtual Task<std::vector<Row>> query(Statement statement) = 0;
-  // All or nothing.
-  virtual Task<> commit(std::vector<Statement> statements, Durability durability) = 0;
+  // All or nothing. False if a statement that must change a row did not.
+  virtual Task<bool> commit(std::vector<Statement> statements, Durability durability) = 0;
 };
 
 }  // namespace paddock::store

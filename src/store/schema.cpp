@@ -13,7 +13,7 @@ constexpr std::array<std::string_view, 1> kMigrations{R"(
   CREATE TABLE api_keys (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, hash TEXT NOT NULL UNIQUE);
 
   CREATE TABLE sandboxes (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, created_at BIGINT NOT NULL,
-                          body TEXT NOT NULL);
+                          state TEXT NOT NULL, body TEXT NOT NULL);
   CREATE INDEX sandboxes_by_age ON sandboxes (tenant, created_at, id);
 
   CREATE TABLE operations (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, completed_at BIGINT, body TEXT NOT NULL);
@@ -23,7 +23,6 @@ constexpr std::array<std::string_view, 1> kMigrations{R"(
                          token_hash TEXT NOT NULL, token_expires_at BIGINT NOT NULL, created_at BIGINT NOT NULL,
                          updated_at BIGINT NOT NULL, expires_at BIGINT NOT NULL);
   CREATE INDEX sessions_by_sandbox ON sessions (sandbox_id);
-  CREATE INDEX sessions_by_token ON sessions (token_hash);
   CREATE INDEX sessions_by_expiry ON sessions (expires_at);
 
   CREATE TABLE idempotency_keys (tenant TEXT NOT NULL, scope TEXT NOT NULL, key TEXT NOT NULL,

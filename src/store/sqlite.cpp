@@ -33,16 +33,16 @@ class Sqlite final : public Database {
     co_return co_await thread_.run([&] { return execute(statement); });
   }
 
-  Task<> commit(std::vector<Statement> statements, Durability durability) override {
-    co_await thread_.run([&] {
+  Task<bool> commit(std::vector<Statement> statements, Durability durability) override {
+    co_return co_await thread_.run([&] {
       try {
-        transact(statements, durability);
         if (!has_reserve_) restore_reserve();
+        return transact(statements, durability);
       } catch (const Error& error) {
         if (error.kind() != ErrorKind::no_capacity || !std::exchange(has_reserve_, false)) throw;
         log::error("the disk is full; the database is using its reserve");
         fs::remove(reserve_);
-        transact(statements, durability);
+        return transact(statements, durability);
       }
     });
   }
@@ -69,20 +69,23 @@ class Sqlite final : public Database {
     has_reserve_ = file && ::posix_fallocate(file.get(), 0, kReserveSize) == 0;
   }
 
-  void transact(const std::vector<Statement>& statements, Durability durability) {
+  bool transact(const std::vector<Statement>& statements, Durability durability) {
     if (durability != durability_) {
       run_script(durability == Durability::disk ? "PRAGMA synchronous = FULL"
                                                 : "PRAGMA synchronous = NORMAL");
       durability_ = durability;
     }
-    try {
-      execute({"BEGIN", {}});
-      for (const Statement& statement : statements) execute(statement);
-      execute({"COMMIT", {}});
-    } catch (const Error&) {
-      sqlite3_exec(connection_.get(), "ROLLBACK", nullptr, nullptr, nullptr);
-      throw;
+    execute({"BEGIN", {}});
+    const auto roll_back = [](sqlite3* open) {
+      if (sqlite3_get_autocommit(open) == 0) sqlite3_exec(open, "ROLLBACK", nullptr, nullptr, nullptr);
+    };
+    const std::unique_ptr<sqlite3, decltype(roll_back)> unless_committed(connection_.get(), roll_back);
+    for (const Statement& statement : statements) {
+      execute(statement);
+      if (statement.must_change && sqlite3_changes(connection_.get()) == 0) return false;
     }
+    execute({"COMMIT", {}});
+    return true;
   }
 
   sqlite3_stmt* prepare(std::string_view sql) {

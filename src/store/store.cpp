@@ -56,8 +56,11 @@ Changes& Changes::append(Statement statement) {
 }
 
 Changes& Changes::put(const model::Sandbox& sandbox) {
-  return append({"INSERT INTO sandboxes VALUES ($1, $2, $3, $4) ON CONFLICT (id) DO UPDATE SET body = $4",
-                 {sandbox.id, sandbox.tenant, column(sandbox.created_at), sys::encode(sandbox)}});
+  return append(
+      {"INSERT INTO sandboxes VALUES ($1, $2, $3, $4, $5) ON CONFLICT (id) DO UPDATE SET state = $4, body = "
+       "$5",
+       {sandbox.id, sandbox.tenant, column(sandbox.created_at), std::string(sys::name_of(sandbox.state)),
+        sys::encode(sandbox)}});
 }
 
 Changes& Changes::remove(const model::Sandbox& sandbox) {
@@ -74,10 +77,13 @@ Changes& Changes::put(const model::Operation& operation) {
 }
 
 Changes& Changes::add(const model::Session& session) {
-  return append({"INSERT INTO sessions VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
-                 {session.id, session.tenant, session.sandbox_id, sys::encode(session.pending),
-                  session.token_hash, column(session.token_expires_at), column(session.created_at),
-                  column(session.updated_at), column(session.expires_at)}});
+  return append(
+      {.sql = "INSERT INTO sessions SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9 FROM sandboxes "
+              "WHERE id = $3 AND tenant = $2 AND state IN ('creating', 'running')",
+       .parameters = {session.id, session.tenant, session.sandbox_id, sys::encode(session.pending),
+                      session.token_hash, column(session.token_expires_at), column(session.created_at),
+                      column(session.updated_at), column(session.expires_at)},
+       .must_change = true});
 }
 
 Changes& Changes::put_token(const model::Session& session) {
@@ -90,11 +96,14 @@ Changes& Changes::mark_started(const model::Session& session) {
   return append({"UPDATE sessions SET pending = NULL WHERE id = $1", {session.id}});
 }
 
-Changes& Changes::remember(const model::IdempotencyKey& key, const std::string& result_id, Time expires_at) {
+Changes& Changes::remember(const model::IdempotencyKey& key, const std::string& result_id, Time now) {
   return append(
-      {"INSERT INTO idempotency_keys VALUES ($1, $2, $3, $4, $5, $6) "
-       "ON CONFLICT (tenant, scope, key) DO UPDATE SET fingerprint = $4, result_id = $5, expires_at = $6",
-       {key.tenant, key.scope, key.key, key.fingerprint, result_id, column(expires_at)}});
+      {.sql = "INSERT INTO idempotency_keys VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (tenant, scope, key) "
+              "DO UPDATE SET fingerprint = $4, result_id = $5, expires_at = $6 "
+              "WHERE idempotency_keys.expires_at <= $7",
+       .parameters = {key.tenant, key.scope, key.key, key.fingerprint, result_id, column(now + 24h),
+                      column(now)},
+       .must_change = true});
 }
 
 Changes& Changes::put_api_key(const std::string& id, const std::string& tenant, const std::string& hash) {
@@ -118,8 +127,13 @@ Changes& Changes::purge(Time now, Time operations_before) {
        {column(operations_before)}});
 }
 
-Task<> Store::commit(Changes changes, Durability durability) {
+Task<bool> Store::try_commit(Changes changes, Durability durability) {
   return database_.commit(std::move(changes.statements_), durability);
+}
+
+Task<> Store::commit(Changes changes, Durability durability) {
+  const bool committed = co_await try_commit(std::move(changes), durability);
+  if (!committed) throw Error(ErrorKind::busy, "another request changed the same record meanwhile");
 }
 
 Task<std::optional<model::Sandbox>> Store::find_sandbox(const std::string& tenant, const std::string& id) {
@@ -156,12 +170,6 @@ Task<std::optional<model::Session>> Store::find_session(const std::string& id, T
       {"SELECT id, tenant, sandbox_id, pending, token_hash, token_expires_at, created_at, updated_at, "
        "expires_at FROM sessions WHERE id = $1 AND expires_at > $2",
        {id, column(now)}});
-}
-
-Task<std::optional<std::string>> Store::session_of_token(const std::string& hash, Time now) {
-  return select_one(
-      database_, first_text,
-      {"SELECT id FROM sessions WHERE token_hash = $1 AND token_expires_at > $2", {hash, column(now)}});
 }
 
 Task<std::optional<RememberedRequest>> Store::find_request(const model::IdempotencyKey& key, Time now) {

@@ -17,10 +17,12 @@ class Changes {
   // With its sessions.
   Changes& remove(const model::Sandbox& sandbox);
   Changes& put(const model::Operation& operation);
+  // On condition that its sandbox is the tenant's, and takes commands.
   Changes& add(const model::Session& session);
   Changes& put_token(const model::Session& session);
   Changes& mark_started(const model::Session& session);
-  Changes& remember(const model::IdempotencyKey& key, const std::string& result_id, Time expires_at);
+  // For a day, on condition that the key is not remembered already.
+  Changes& remember(const model::IdempotencyKey& key, const std::string& result_id, Time now);
   Changes& put_api_key(const std::string& id, const std::string& tenant, const std::string& hash);
   Changes& add_setting_if_absent(const std::string& name, const std::string& value);
   // Removes a bounded number of sessions and keys that have expired, and of operations that ended long ago.
@@ -50,6 +52,8 @@ class Store {
  public:
   explicit Store(Database& database) : database_(database) {}
 
+  // False if a change's condition does not hold, where `commit` throws.
+  Task<bool> try_commit(Changes changes, Durability durability);
   Task<> commit(Changes changes, Durability durability);
 
   Task<std::optional<model::Sandbox>> find_sandbox(const std::string& tenant, const std::string& id);
@@ -62,7 +66,6 @@ class Store {
 
   // A session's token stands in for the tenant.
   Task<std::optional<model::Session>> find_session(const std::string& id, Time now);
-  Task<std::optional<std::string>> session_of_token(const std::string& hash, Time now);
 
   Task<std::optional<RememberedRequest>> find_request(const model::IdempotencyKey& key, Time now);
   Task<std::optional<std::string>> tenant_of_api_key(const std::string& hash);

@@ -7,6 +7,7 @@
 #include <boost/algorithm/hex.hpp>
 
 #include "sys/error.h"
+#include "sys/text.h"
 #include "sys/time.h"
 
 namespace paddock::sys {
@@ -25,6 +26,11 @@ std::string to_hex(std::string_view bytes) {
   std::string text;
   boost::algorithm::hex_lower(bytes, std::back_inserter(text));
   return text;
+}
+
+std::optional<std::string> from_hex(std::string_view text) {
+  if (text.size() % 2 != 0 || !is_lower_hex(text)) return std::nullopt;
+  return boost::algorithm::unhex(std::string(text));
 }
 
 std::string format_uuid(std::string_view bytes) {

@@ -145,7 +145,7 @@ Task<> TaskGroup::join() {
 
 Task<> TaskGroup::stop() {
   cancel();
-  return join();
+  co_await join();
 }
 
 std::size_t TaskGroup::size() const { return state_->tasks.size(); }

@@ -1,7 +1,5 @@
 #include "api/native/paging.h"
 
-#include <boost/algorithm/hex.hpp>
-
 #include "sys/crypto.h"
 #include "sys/ids.h"
 #include "sys/text.h"
@@ -26,7 +24,7 @@ Paging::Paging(const Call& call, std::string_view collection)
     const std::string_view text = cursor->second;
     std::string_view hex = text.substr(0, text.find('.'));
     if (hex.starts_with(kCursorPrefix)) hex.remove_prefix(kCursorPrefix.size());
-    if (hex.size() % 2 == 0 && sys::is_lower_hex(hex)) position_ = boost::algorithm::unhex(std::string(hex));
+    position_ = sys::from_hex(hex);
     if (!position_ || !sys::equal_in_constant_time(text, cursor_for(*position_))) {
       throw Error(ErrorKind::invalid, "`cursor` did not come from this list");
     }

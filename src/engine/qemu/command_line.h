@@ -16,7 +16,9 @@ constexpr std::string_view kKernelArguments =
     // Translated code is found by address, so with fixed addresses each program is translated once.
     "norandmaps "
     // An emulated CPU does not speculate.
-    "mitigations=off";
+    "mitigations=off "
+    // Accounting, and hardening against the guest's own users, who have sudo. Emulated, each one shows.
+    "audit=0 psi=0 init_on_alloc=0 randomize_kstack_offset=off";
 
 // Where QEMU finds its files and descriptors, as it sees them.
 struct Layout {

@@ -172,7 +172,7 @@ Task<> QemuMachine::kill() {
 
 Task<> QemuMachine::release() {
   parts_.process.release();
-  return tasks_.stop();
+  co_await tasks_.stop();
 }
 
 }  // namespace paddock::engine::qemu

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "bare.h"
+#include "report.h"
+#include "server.h"
+
+// The rows of docs/performance.md, which also gives the method.
+namespace paddock::bench {
+
+struct Bench {
+  node::Host& host;
+  const node::BootSnapshot& snapshot;
+  Server& server;
+  Report& report;
+};
+
+Task<> measure_pooled_create(Bench& bench);    // S1
+Task<> measure_unpooled_create(Bench& bench);  // S2
+Task<> measure_command(Bench& bench);          // S3
+Task<> measure_idle_cost(Bench& bench);        // S7
+
+}  // namespace paddock::bench

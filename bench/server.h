@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/client.h"
+
+namespace paddock::bench {
+
+struct Timing {
+  Deadline done_at;
+  Duration guest_time{};  // As the server reports it.
+};
+
+struct Created {
+  std::string id;
+  Timing timing;
+};
+
+// A real `paddock serve`, used through its public API.
+class Server {
+ public:
+  Server(Loop& loop, fs::path home, std::size_t pool_size);
+
+  const fs::path& home() const { return home_; }
+
+  Task<> wait_for_full_pool();
+  Task<Created> create();
+  // `done_at` is when the first output arrived; the call returns once the command has succeeded.
+  Task<Timing> run(std::string sandbox_id, std::vector<std::string> argv);
+  Task<Timing> echo(std::string sandbox_id);
+  Task<bool> came_from_pool(std::string sandbox_id);
+  Task<> remove(std::string sandbox_id);
+  // Deletes the sandboxes that are left, and ends the server.
+  Task<> stop();
+
+ private:
+  fs::path home_;
+  sys::Process process_;
+  cli::ApiClient api_;
+};
+
+// A command line that runs the CLI against the latest server.
+std::vector<std::string> cli_command(std::vector<std::string> arguments);
+
+// Runs a program to its successful end, and returns when its first output arrived.
+Task<Deadline> time_first_output(Loop& loop, std::vector<std::string> argv, int input = -1);
+
+}  // namespace paddock::bench

@@ -1,0 +1,54 @@
+import contextlib
+import os
+import socket
+
+import pytest
+
+from harness import Home, Server
+
+NO_POOL = "pool.size = 0\n"
+
+
+def pytest_sessionstart():
+    if [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))]:
+        pytest.exit("these tests run only in a network namespace of their own: use ./dev test", 2)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("root") and os.geteuid() != 0:
+        pytest.skip("needs root")
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """Shared by a file's tests."""
+    config = "pool.size = 2\nadmission.memory_overcommit = 100\n"
+    with contextlib.closing(Server(tmp_path_factory.mktemp("home"), config)) as shared:
+        yield shared.start()
+
+
+@pytest.fixture
+def sandbox(server):
+    created = server.create()
+    yield created
+    if created.get().status == 200:
+        created.delete()
+
+
+@pytest.fixture
+def own_server(tmp_path):
+    """Starts a server for one test."""
+    with contextlib.ExitStack() as servers:
+
+        def start(config=NO_POOL, home=tmp_path / "home", **options):
+            return servers.enter_context(contextlib.closing(Server(home, config, **options))).start()
+
+        yield start
+
+
+@pytest.fixture
+def alone(tmp_path):
+    """The CLI with no server."""
+    home = Home(tmp_path / "home")
+    yield home
+    home.kill_vmms()
