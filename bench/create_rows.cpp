@@ -5,9 +5,9 @@
 namespace paddock::bench {
 namespace {
 
-constexpr int kPooledRounds = 30;
+constexpr int kPooledRounds = 100;
 constexpr int kUnpooledRounds = 100;
-constexpr int kSideRounds = 15;
+constexpr int kSideRounds = 30;
 constexpr Duration kRateSpan = 5s;
 constexpr int kRateTurns = 3;
 // Between samples, so that the tail of one does not run into the next.

@@ -34,7 +34,7 @@ Duration cpu_time_of_vmms(const Server& server) {
         0) {
       throw Error(ErrorKind::internal, "an idle sandbox has died");
     }
-    ::clock_gettime(clock, &used);
+    sys::check(::clock_gettime(clock, &used), "read a VMM's CPU time");
     total += used.tv_sec * 1s + used.tv_nsec * 1ns;
   }
   return total;

@@ -63,6 +63,7 @@ std::map<std::string, Setter> setters_for(Config& config) {
       {"limits.max_cpus", number_setting(config.largest.cpus, 1U, 128U)},
       {"limits.max_memory_mib", number_setting(config.largest.memory_mib, 512U, 1U << 20)},
       {"limits.max_disk_mib", number_setting(config.largest.disk_mib, 1U, 1U << 22)},
+      {"limits.guest_silence", duration_setting(config.node.guest_patience)},
       {"templates.unload_after", duration_setting(config.node.unload_after)},
   };
 }

@@ -130,13 +130,14 @@ Task<> Sandboxes::finish_create(std::shared_ptr<Running> running,
   model::Operation& operation = running->operation;
   std::optional<model::StartReport> report;
   try {
-    report = co_await node_.wait_until_running(operation.sandbox_id, kUntilCancelled);
+    report = co_await node_.wait_until_started(operation.sandbox_id, kUntilCancelled);
     running->guest_time = std::max<Duration>(
         report->identity_answered - std::max(report->identity_sent, running->tracked_at), 0s);
   } catch (const Error& error) {
     operation.error = error.what();
   }
-  if (report && recorded_result) {
+  if (report && report->failure) operation.error = report->failure->message;
+  if (!operation.error && recorded_result) {
     untrack(*running, *recorded_result);
     co_return;
   }
@@ -145,13 +146,14 @@ Task<> Sandboxes::finish_create(std::shared_ptr<Running> running,
   std::optional<model::Sandbox> sandbox =
       co_await store_.find_sandbox(operation.tenant, operation.sandbox_id);
   store::Changes changes;
-  OperationState outcome = report ? OperationState::succeeded : OperationState::failed;
+  OperationState outcome = operation.error ? OperationState::failed : OperationState::succeeded;
   if (!sandbox || sandbox->state == SandboxState::deleting) {
     outcome = OperationState::canceled;
     operation.error.reset();
   } else if (report && sandbox->state == SandboxState::creating) {
     sandbox->placement = report->placement;
-    changes.put(in_state(*sandbox, SandboxState::running));
+    sandbox->failure = report->failure;
+    changes.put(in_state(*sandbox, report->failure ? SandboxState::failed : SandboxState::running));
   } else if (!report && sandbox->failure) {
     operation.error = sandbox->failure->message;
   }
@@ -170,7 +172,11 @@ Task<std::string> Sandboxes::begin_remove(const model::IdempotencyKey& key, cons
   changes.put(in_state(sandbox, SandboxState::deleting))
       .put(operation)
       .remember(key, operation.id, sys::now());
-  co_await store_.commit(std::move(changes), store::Durability::disk);
+  const bool recorded = co_await commit_if_possible(changes);
+  if (!recorded) {  // With the disk full, only the deletion itself can make room for its record.
+    co_await node_.destroy(sandbox);
+    co_await store_.commit(std::move(changes), store::Durability::disk);
+  }
   tasks_.spawn(finish_remove(track(operation), sandbox));
   co_return operation.id;
 }
@@ -263,13 +269,17 @@ Task<> Sandboxes::follow_failures() {
 }
 
 Task<> Sandboxes::record_failure(model::SandboxFailure failure) {
-  const auto guard = co_await locks_.lock(failure.sandbox_id, kUntilCancelled);
-  std::optional<model::Sandbox> sandbox = co_await store_.find_sandbox(failure.tenant, failure.sandbox_id);
-  if (!sandbox || sandbox->state == SandboxState::deleting) co_return;
-  sandbox->failure = std::move(failure.failure);
-  store::Changes changes;
-  changes.put(in_state(*sandbox, SandboxState::failed));
-  co_await commit_persistently(std::move(changes));
+  for (bool recorded = false; !recorded;) {
+    auto guard = co_await locks_.lock(failure.sandbox_id, kUntilCancelled);
+    std::optional<model::Sandbox> sandbox = co_await store_.find_sandbox(failure.tenant, failure.sandbox_id);
+    if (!sandbox || sandbox->state == SandboxState::deleting) co_return;
+    sandbox->failure = failure.failure;
+    store::Changes changes;
+    changes.put(in_state(*sandbox, SandboxState::failed));
+    recorded = co_await commit_if_possible(std::move(changes));
+    guard.reset();  // A delete may be what frees the disk.
+    if (!recorded) co_await sys::sleep_until(after(kRetryInterval));
+  }
 }
 
 Task<> Sandboxes::purge_periodically() {
@@ -281,15 +291,21 @@ Task<> Sandboxes::purge_periodically() {
   }
 }
 
+Task<bool> Sandboxes::commit_if_possible(store::Changes changes) {
+  try {
+    co_await store_.commit(std::move(changes), store::Durability::disk);
+    co_return true;
+  } catch (const Error& error) {
+    log::error("cannot record a change yet: {}", error.what());
+  }
+  co_return false;
+}
+
 // For what has already happened, and must be recorded however long the disk stays full.
 Task<> Sandboxes::commit_persistently(store::Changes changes) {
   for (;;) {
-    try {
-      co_await store_.commit(changes, store::Durability::disk);
-      co_return;
-    } catch (const Error& error) {
-      log::error("cannot record a change yet: {}", error.what());
-    }
+    const bool committed = co_await commit_if_possible(changes);
+    if (committed) co_return;
     co_await sys::sleep_until(after(kRetryInterval));
   }
 }

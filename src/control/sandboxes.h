@@ -62,6 +62,7 @@ class Sandboxes {
   Task<> record_failure(model::SandboxFailure failure);
   Task<> follow_failures();
   Task<> purge_periodically();
+  Task<bool> commit_if_possible(store::Changes changes);
   Task<> commit_persistently(store::Changes changes);
 
   store::Store& store_;

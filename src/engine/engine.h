@@ -48,6 +48,9 @@ class Machine {
   // began with: from zeros after a boot, from the image after a restore. Close the link first.
   virtual Task<> capture(const sys::Fd& memory, const sys::Fd& devices) = 0;
 
+  // The end of what the guest has written to its console. Throws if the VMM itself does not answer.
+  virtual Task<std::string> console() = 0;
+
   // Returns when the machine can no longer run, with the reason.
   virtual Task<model::Failure> wait_for_failure() = 0;
 

@@ -30,6 +30,16 @@ model::Failure explain_vmm_exit(const std::optional<sys::ExitStatus>& status, st
   return {model::FailureReason::vmm_exited, message};
 }
 
+model::Failure explain_guest_silence(std::string_view console) {
+  if (last_line_with(console, "Kernel panic")) return explain_guest_shutdown(console);
+  return {model::FailureReason::guest_unresponsive, "the guest has stopped answering"};
+}
+
+void keep_tail(std::string& console, std::string_view more) {
+  console.append(more);
+  console.erase(0, console.size() - std::min(console.size(), kConsoleKept));
+}
+
 model::Failure explain_guest_shutdown(std::string_view console) {
   const auto panic = last_line_with(console, "Kernel panic");
   if (!panic && last_line_with(console, "reboot: Power down")) {

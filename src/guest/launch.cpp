@@ -15,7 +15,7 @@ namespace {
 // The child shares errno and every libc lock with the running agent, so it may call nothing in libc.
 template <class A = long, class B = long, class C = long>
 [[gnu::always_inline]] inline long raw_syscall(long number, A a = 0, B b = 0, C c = 0, long d = 0) {
-  long result = 0;
+  long result = 0;  // NOLINT(misc-const-correctness): the assembly writes it.
   asm volatile("mov %5, %%r10\n syscall"
                : "=a"(result)
                : "a"(number), "D"(a), "S"(b), "d"(c), "r"(d)
@@ -25,7 +25,7 @@ template <class A = long, class B = long, class C = long>
 
 // libc has no clone3, the only call that starts a child inside a cgroup.
 long clone_and_call(clone_args& arguments, void (*entry)(Launch*), Launch* launch) {
-  long result = 0;
+  long result = 0;  // NOLINT(misc-const-correctness): the assembly writes it.
   asm volatile(
       "syscall\n"
       "test %%rax, %%rax\n"
@@ -51,7 +51,6 @@ std::vector<std::string> places_to_look(const std::string& program, const std::s
 
 }  // namespace
 
-// NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the stack needs no zeroing.
 Launch::Launch(const model::Command& command, Account account)
     : account_(std::move(account)),
       cwd_(command.cwd.value_or(account_.home)),
@@ -59,7 +58,7 @@ Launch::Launch(const model::Command& command, Account account)
       arguments_(command.argv),
       candidates_(places_to_look(command.argv.at(0), command.env.at("PATH"))) {
   if (!cwd_.starts_with('/')) cwd_ = account_.home + "/" + cwd_;
-  for (const auto& [name, value] : command.env) environment_.push_back(name + "=" + value);
+  for (const auto& [name, value] : command.env) environment_.push_back(fmt::format("{}={}", name, value));
   argv_ = sys::c_strings(arguments_);
   envp_ = sys::c_strings(environment_);
   paths_ = sys::c_strings(candidates_);

@@ -14,9 +14,8 @@ namespace {
 constexpr std::size_t kRetainedPerProcess = 4 * kMiB;
 constexpr std::size_t kMaxUnsent = 128 * kKiB;
 
-// After the main process, its children get this long to finish writing: time for a `tee` behind a
-// redirection, and too little for a server started with `&` to hold up the call.
-constexpr Duration kOutputGrace = 250ms;
+// After the main process, children that hold its pipes get this long to finish writing, as in SPACE.
+constexpr Duration kOutputGrace = 1s;
 // So that a slow reader does not use up the grace, this much is read without waiting for it.
 constexpr std::size_t kGraceBytes = 1 * kMiB;
 
@@ -133,6 +132,7 @@ void Process::finish_when_done() {
 }
 
 void Process::finish() {
+  bool output_open = false;
   for (const std::size_t index : {0, 1}) {
     std::optional<Watch>& pipe = outputs_.at(index);
     // What is in the pipe now still counts. A child may write more for ever.
@@ -141,10 +141,13 @@ void Process::finish() {
     for (std::size_t count = 1; waiting > 0 && count > 0; waiting -= static_cast<int>(count)) {
       count = read_output(index);
     }
+    read_output(index);  // Sees the end, if the pipe has one.
+    output_open = output_open || pipe;
     if (pipe) services_.sink.drain(pipe->release());
     pipe.reset();
   }
   info_.exit = describe_exit();
+  info_.exit->output_open = output_open;
   finished_at_ = Clock::now();
   timeout_.reset();
   grace_.reset();
@@ -185,7 +188,7 @@ void Process::serve_readers() {
   std::erase_if(readers_, [this](Reader& reader) { return !serve(reader); });
   const bool reader_behind = std::ranges::any_of(
       readers_, [this](const Reader& reader) { return reader.next_seq < log_.end_seq(); });
-  const bool paused = reader_behind && !(grace_ && read_since_reaped_ < kGraceBytes);
+  const bool paused = reader_behind && (!grace_ || read_since_reaped_ >= kGraceBytes);
   for (auto& pipe : outputs_) {
     if (pipe) pipe->set_enabled(!paused);
   }

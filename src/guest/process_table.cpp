@@ -12,6 +12,7 @@ namespace paddock::guest {
 namespace {
 
 constexpr std::size_t kMaxRecords = 128;
+constexpr std::size_t kRememberedStarts = 100'000;
 constexpr std::size_t kMaxPageBytes = 1 * kMiB;
 // Beyond retained output: the link's buffers, the agent itself, and slack for the kernel.
 constexpr std::size_t kAgentOverhead = 32 * kMiB;
@@ -48,13 +49,24 @@ void ProcessTable::begin_sandbox(const std::optional<std::string>& default_user,
 }
 
 Process& ProcessTable::find_or_start(const model::AttachRequest& request) {
-  if (!request.start || processes_.contains(request.process_id)) return find(request.process_id);
+  const std::size_t id_hash = std::hash<std::string>()(request.process_id);
+  if (!request.start || started_.contains(id_hash) || processes_.contains(request.process_id))
+    return find(request.process_id);
   model::Command command = *request.start;
   const Account& account = accounts_.find(command.user.value_or(default_user_));
   command.env = environment_for(command, account);
   make_room();
   auto process = std::make_shared<Process>(services_, request.process_id, command, account);
+  remember_start(id_hash);
   return *processes_.emplace(request.process_id, std::move(process)).first->second;
+}
+
+void ProcessTable::remember_start(std::size_t id_hash) {
+  started_.insert(id_hash);
+  start_order_.push_back(id_hash);
+  if (start_order_.size() <= kRememberedStarts) return;
+  started_.erase(start_order_.front());
+  start_order_.pop_front();
 }
 
 Process& ProcessTable::find(const std::string& id) {

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
+#include <set>
 
 #include "guest/accounts.h"
 #include "guest/process.h"
@@ -24,6 +26,7 @@ class ProcessTable {
  private:
   void reap();
   void make_room();
+  void remember_start(std::size_t id_hash);
   void enforce_output_budget();
   model::Environment environment_for(const model::Command& command, const Account& account) const;
 
@@ -36,6 +39,9 @@ class ProcessTable {
   std::string default_user_ = "root";
   model::Environment env_;
   std::map<std::string, std::shared_ptr<Process>> processes_;
+  // Outlasts the records, for a host that never learnt of a start and asks again.
+  std::set<std::size_t> started_;
+  std::deque<std::size_t> start_order_;
 };
 
 }  // namespace paddock::guest

@@ -56,6 +56,8 @@ void Service::dispatch(const std::shared_ptr<link::Channel>& channel, std::vecto
   } else if (name == method::kInput) {
     const auto request = sys::decode<model::InputRequest>(payload);
     processes_.find(request.process_id).input().write(channel, request, std::move(messages.at(1).payload));
+  } else if (name == method::kPing) {
+    link::send_reply(*channel, link::Nothing{});
   } else if (name == method::kSettle) {
     ::sync();
     link::send_reply(*channel, link::Nothing{});

@@ -55,16 +55,10 @@ Task<fs::path> Cache::get(std::string name, const Maker& make, const Progress& p
   const auto discard_draft = [&] { fs::remove_all(draft); };
   co_await workers_.run(discard_draft);
   sys::make_private_directory(draft);
-  std::exception_ptr error;
-  try {
-    co_await make(draft);
-    co_await workers_.run([&] { publish(draft, entry); });
-    co_return entry;
-  } catch (...) {
-    error = std::current_exception();
-  }
-  co_await workers_.run(discard_draft);
-  std::rethrow_exception(error);
+  const auto publish_draft = [&] { publish(draft, entry); };
+  co_await sys::on_failure(make(draft), workers_.run(discard_draft));
+  co_await workers_.run(publish_draft);
+  co_return entry;
 }
 
 Task<> Cache::prune(std::size_t keep) {

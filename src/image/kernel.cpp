@@ -33,8 +33,9 @@ std::vector<std::string> boot_modules(std::string_view dependencies) {
       // A line lists all that its module needs, the most basic last.
       auto files = sys::split(line, ' ');
       files[0] = module;
-      for (auto file = files.rbegin(); file != files.rend(); ++file) {
-        if (std::ranges::find(ordered, *file) == ordered.end()) ordered.emplace_back(*file);
+      std::ranges::reverse(files);
+      for (const std::string_view file : files) {
+        if (std::ranges::find(ordered, file) == ordered.end()) ordered.emplace_back(file);
       }
     }
   }

@@ -37,7 +37,7 @@ void map_own_ids(uid_t uid, gid_t gid) {
 
 // The device stays down, in a namespace with no other link and no route.
 void open_tap(int as_fd) {
-  sys::Fd tap = sys::open_file("/dev/net/tun", O_RDWR);
+  const sys::Fd tap = sys::open_file("/dev/net/tun", O_RDWR);
   ifreq request{};
   std::string_view("tap0").copy(request.ifr_name, IFNAMSIZ - 1);
   request.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR;
@@ -96,7 +96,7 @@ struct Caller {
   limit(RLIMIT_CORE, 0);
   limit(RLIMIT_NOFILE, 256);
   limit(RLIMIT_FSIZE, spec.max_file_size);
-  if (own_uid) limit(RLIMIT_NPROC, 256);
+  limit(RLIMIT_NPROC, 256);  // Counted within the user namespace.
   // Huge pages would round each touched page of guest memory and translated code up to 2 MiB.
   ::prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
 

@@ -25,10 +25,25 @@ struct Mount {
 };
 BOOST_DESCRIBE_STRUCT(Mount, (), (source, target, access))
 
+// A system call that is allowed, perhaps only when one of its arguments, masked, has a value.
+struct Syscall {
+  std::string name;
+  unsigned argument = 0;
+  std::uint64_t mask = 0;
+  std::uint64_t value = 0;
+  bool pretend = false;  // It reports success and does nothing.
+};
+BOOST_DESCRIBE_STRUCT(Syscall, (), (name, argument, mask, value, pretend))
+
+// Takes names separated by spaces.
+std::vector<Syscall> allow(std::string_view names);
+// One family of requests, such as 'T' for terminals and tap devices.
+Syscall allow_ioctls(std::uint8_t family);
+
 struct Spec {
   std::vector<std::string> argv;  // The first is a path inside the jail.
   std::vector<Mount> mounts;
-  std::vector<std::string> syscalls;  // Allowed beyond those that every threaded program makes.
+  std::vector<Syscall> syscalls;  // Allowed beyond those that every threaded program makes.
   std::uint64_t max_file_size = 0;
   // Names the process before it can run, so that a crash of the caller never loses track of it.
   std::string pid_file;

@@ -28,24 +28,33 @@ void require_seccomp(int result, std::string_view action) {
 
 }  // namespace
 
-void restrict_syscalls(const std::vector<std::string>& allowed) {
+std::vector<Syscall> allow(std::string_view names) {
+  std::vector<Syscall> calls;
+  for (const std::string_view name : sys::split(names, ' ')) calls.push_back({.name = std::string(name)});
+  return calls;
+}
+
+Syscall allow_ioctls(std::uint8_t family) {
+  return {.name = "ioctl", .argument = 1, .mask = 0xff00, .value = std::uint64_t{family} << 8};
+}
+
+void restrict_syscalls(const std::vector<Syscall>& allowed) {
+  std::vector<Syscall> calls = allow(kCommonSyscalls);
+  calls.insert(calls.end(), allowed.begin(), allowed.end());
+  calls.push_back({.name = "clone",
+                   .mask = CLONE_THREAD | CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET,
+                   .value = CLONE_THREAD});
+
   const std::unique_ptr<void, void (*)(scmp_filter_ctx)> filter(::seccomp_init(SCMP_ACT_ERRNO(EPERM)),
                                                                 ::seccomp_release);
-  const auto allow = [&](const std::string& name) {
-    require_seccomp(
-        ::seccomp_rule_add(filter.get(), SCMP_ACT_ALLOW, ::seccomp_syscall_resolve_name(name.c_str()), 0),
-        "allow the system call " + name);
-  };
-  for (const std::string_view name : sys::split(kCommonSyscalls, ' ')) allow(std::string(name));
-  for (const std::string& name : allowed) allow(name);
-
-  // Threads only. clone3 hides its flags from seccomp, and libc falls back to clone when it seems absent.
-  const scmp_arg_cmp is_thread{.arg = 0,
-                               .op = SCMP_CMP_MASKED_EQ,
-                               .datum_a = CLONE_THREAD | CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET,
-                               .datum_b = CLONE_THREAD};
-  require_seccomp(::seccomp_rule_add_array(filter.get(), SCMP_ACT_ALLOW, SCMP_SYS(clone), 1, &is_thread),
-                  "allow threads");
+  for (const Syscall& call : calls) {
+    const scmp_arg_cmp condition{call.argument, SCMP_CMP_MASKED_EQ, call.mask, call.value};
+    require_seccomp(::seccomp_rule_add_array(filter.get(), call.pretend ? SCMP_ACT_ERRNO(0) : SCMP_ACT_ALLOW,
+                                             ::seccomp_syscall_resolve_name(call.name.c_str()),
+                                             call.mask == 0 ? 0 : 1, &condition),
+                    "allow the system call " + call.name);
+  }
+  // clone3 hides its flags from seccomp, and libc falls back to clone when it seems absent.
   require_seccomp(::seccomp_rule_add(filter.get(), SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0),
                   "hide clone3");
   require_seccomp(::seccomp_load(filter.get()), "load the seccomp filter");

@@ -56,6 +56,12 @@ Task<> Agent::identify(Identity identity, Deadline deadline) {
   }
 }
 
+Task<bool> Agent::ping(Deadline deadline) {
+  Call call(connection_, method::kPing, "{}");
+  const std::optional<Message> answer = co_await call.receive(deadline);
+  co_return answer.has_value();
+}
+
 Task<> Agent::settle(Deadline deadline) {
   Call call(connection_, method::kSettle, "{}");
   co_await await_reply<Nothing>(call, deadline);
@@ -85,7 +91,10 @@ Task<std::unique_ptr<model::ProcessStream>> Agent::attach(model::AttachRequest r
 
 Task<model::ProcessPage> Agent::list(model::ProcessQuery query) {
   Call call(connection_, method::kList, sys::encode(query));
-  co_return co_await await_reply<model::ProcessPage>(call, after(kAnswerPatience));
+  model::ProcessPage page = co_await await_reply<model::ProcessPage>(call, after(kAnswerPatience));
+  if (page.processes.size() > query.limit)
+    throw Error(ErrorKind::protocol, "the guest listed too many processes");
+  co_return page;
 }
 
 Task<model::ProcessInfo> Agent::get(std::string process_id) {

@@ -15,6 +15,8 @@ class Agent final : public model::Processes {
 
   // Adds the time and fresh entropy to `identity`.
   Task<> identify(Identity identity, Deadline deadline);
+  // Whether it answers by the deadline.
+  Task<bool> ping(Deadline deadline);
   // Returns once the guest has nothing left to do, as a VM should before it is frozen or captured.
   Task<> settle(Deadline deadline);
   // Runs one of our own commands, and returns its output. Throws unless it succeeds.

@@ -30,6 +30,7 @@ void Channel::finish() {
 }
 
 void Channel::cancel() {
+  outgoing_ = {};  // The reset may wait long for a guest that is stuck.
   if (!closed()) endpoint_->reset(*this);
 }
 

@@ -94,6 +94,8 @@ Call::~Call() {
 }
 
 Task<std::optional<Message>> Call::receive(Deadline deadline) {
+  // A window full of tiny messages must not keep the loop to itself.
+  if (++received_ % 64 == 0) co_await sys::yield();
   for (;;) {
     auto message = decode([this] { return channel_->receive(); });
     connection_->flush();

@@ -15,6 +15,8 @@ class Connection {
   // Carries the link over `transport` until that ends. Throws a protocol error if the guest misbehaves.
   Task<> run(sys::Stream transport);
 
+  bool has_calls() const { return endpoint_.open_channels() > 0; }
+
   // Ends every call, now and later, with `reason`.
   void close(const Error& reason);
 
@@ -62,6 +64,7 @@ class Call {
   std::shared_ptr<Connection> connection_;
   std::shared_ptr<Channel> channel_;
   sys::Event changed_;
+  unsigned received_ = 0;
 };
 
 }  // namespace paddock::link

@@ -11,6 +11,7 @@ namespace {
 
 constexpr std::uint32_t kChannelWindow = 512 * kKiB;
 constexpr std::uint32_t kMaxFrame = 64 * kKiB;
+constexpr std::size_t kMaxQueuedFrames = 8192;
 constexpr std::string_view kPathPrefix = "/v1/";
 
 std::string_view as_text(const std::uint8_t* data, std::size_t size) {
@@ -161,6 +162,9 @@ void Endpoint::receive_http2(std::string_view bytes) {
   check_http2(nghttp2_session_mem_recv(session_.get(), reinterpret_cast<const std::uint8_t*>(bytes.data()),
                                        bytes.size()));
   if (peer_gave_up_) throw Error(ErrorKind::protocol, "the peer ended HTTP/2 on the link");
+  if (nghttp2_session_get_outbound_queue_size(session_.get()) > kMaxQueuedFrames) {
+    throw Error(ErrorKind::protocol, "the peer asks for answers on the link and takes none");
+  }
 }
 
 std::string_view Endpoint::output() {

@@ -17,6 +17,7 @@ constexpr std::string_view kList = "process/list";      // model::ProcessQuery -
 constexpr std::string_view kGet = "process/get";        // ProcessName -> model::ProcessInfo
 constexpr std::string_view kSignal = "process/signal";  // model::SignalRequest -> Nothing
 constexpr std::string_view kInput = "process/input";    // model::InputRequest, `input` -> Nothing
+constexpr std::string_view kPing = "ping";              // Nothing -> Nothing
 constexpr std::string_view kSettle = "settle";          // Nothing -> Nothing
 }  // namespace method
 

@@ -32,6 +32,7 @@ class Processes {
 
 struct StartReport {
   Placement placement;
+  std::optional<Failure> failure;
   Deadline identity_sent;  // With the next, the span in which only the guest had work to do.
   Deadline identity_answered;
 };
@@ -62,8 +63,8 @@ class Node {
 
   // Admits the sandbox, after a short wait for room if need be, and begins to start it.
   virtual Task<Placement> launch(Sandbox sandbox) = 0;
-  // Throws if the sandbox fails or is destroyed first.
-  virtual Task<StartReport> wait_until_running(std::string sandbox_id, Deadline deadline) = 0;
+  // Or until it has failed. Throws if it is destroyed first.
+  virtual Task<StartReport> wait_until_started(std::string sandbox_id, Deadline deadline) = 0;
   // What a starting sandbox is waiting for.
   virtual Task<std::string> progress(std::string sandbox_id) = 0;
   // Removes every trace. Safe to repeat.

@@ -41,8 +41,10 @@ struct ProcessExit {
   std::optional<int> signal;
   std::optional<ExitCause> cause;
   Time ended_at;
+  bool output_open =
+      false;  // A child still holds stdout or stderr, and what it writes from now on is dropped.
 };
-BOOST_DESCRIBE_STRUCT(ProcessExit, (), (status, exit_code, signal, cause, ended_at))
+BOOST_DESCRIBE_STRUCT(ProcessExit, (), (status, exit_code, signal, cause, ended_at, output_open))
 
 struct ProcessInfo {
   std::string id;

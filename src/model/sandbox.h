@@ -49,13 +49,15 @@ enum class FailureReason : std::uint8_t {
   guest_powered_off,
   guest_rebooted,
   guest_protocol_error,
+  guest_unresponsive,
   host_out_of_memory,
   host_disk_full,
   host_disk_error,
   vmm_exited,
 };
 BOOST_DESCRIBE_ENUM(FailureReason, start_failed, guest_panicked, guest_powered_off, guest_rebooted,
-                    guest_protocol_error, host_out_of_memory, host_disk_full, host_disk_error, vmm_exited)
+                    guest_protocol_error, guest_unresponsive, host_out_of_memory, host_disk_full,
+                    host_disk_error, vmm_exited)
 
 struct Failure {
   FailureReason reason = FailureReason::vmm_exited;

@@ -18,6 +18,7 @@ struct Settings {
   double memory_overcommit = 4;
   Duration admission_patience = 5s;
   Duration unload_after = 5min;
+  Duration guest_patience = 2min;
   // For a server that lives for one command. Otherwise sandboxes outlive the server.
   bool sandboxes_die_with_server = false;
 };

@@ -47,17 +47,17 @@ LocalNode::LocalNode(Loop& loop, engine::Engine& engine, sys::Workers& workers, 
 }
 
 Task<> LocalNode::stop() {
-  co_await pool_.stop();
-  for (const auto& [id, resident] : std::exchange(residents_, {})) {
+  // First, since a VMM that has not been released when an error unwinds this object is killed.
+  const auto residents = std::exchange(residents_, {});
+  for (const auto& [id, resident] : residents) {
     co_await resident->life.stop();
-    if (host_.settings.sandboxes_die_with_server) {
-      co_await resident->vm->destroy();
-    } else {
-      co_await resident->vm->release();
-    }
+    if (!host_.settings.sandboxes_die_with_server) co_await resident->vm->release();
   }
-  co_await templates_.stop();
   co_await tasks_.stop();
+  co_await sys::finally(pool_.stop(), templates_.stop());
+  for (const auto& [id, resident] : residents) {
+    if (host_.settings.sandboxes_die_with_server) co_await resident->vm->destroy();
+  }
 }
 
 Task<model::NodeStatus> LocalNode::status() {
@@ -81,7 +81,7 @@ Task<> LocalNode::recover(std::vector<model::Sandbox> sandboxes) {
     if (sandbox.state == SandboxState::running) {
       sys::Semaphore::Permit memory = memory_mib_.take(sandbox.size.memory_mib);
       settle_in(std::move(sandbox), std::make_unique<Vm>(host_, machine_id), std::move(memory),
-                &LocalNode::start_by_adoption);
+                Start::by_adoption);
       strays.erase(machine_id);
     } else if (sandbox.state == SandboxState::failed) {
       strays.erase(machine_id);  // Its disk stays until it is deleted.
@@ -103,7 +103,7 @@ Task<model::Placement> LocalNode::launch(model::Sandbox sandbox) {
       .engine = host_.engine.name(),
       .template_digest = from_pool ? vm->snapshot()->image.manifest.digest : templates_.digest(),
       .from_pool = from_pool};
-  const Start start = from_pool ? &LocalNode::start_from_pool : &LocalNode::start_from_snapshot;
+  const Start start = from_pool ? Start::from_pool : Start::from_snapshot;
   co_return settle_in(std::move(sandbox), std::move(vm), std::move(memory), start).record.placement;
 }
 
@@ -142,7 +142,9 @@ Task<> LocalNode::live(Resident& resident, Start start) {
   Vm& vm = *resident.vm;
   model::Sandbox& record = resident.record;
   try {
-    co_await (this->*start)(resident);
+    if (start == Start::from_pool) co_await start_from_pool(resident);
+    if (start == Start::from_snapshot) co_await start_from_snapshot(resident);
+    if (start == Start::by_adoption) co_await start_by_adoption(resident);
     resident.enter(SandboxState::running);
     co_await vm.wait_for_failure(kUntilCancelled);
   } catch (const std::exception& error) {
@@ -151,7 +153,6 @@ Task<> LocalNode::live(Resident& resident, Start start) {
   if (vm.failure()) record.failure = vm.failure();
   const model::Failure failure = record.failure.value();
   log::warning("sandbox {} failed ({}): {}", record.id, sys::name_of(failure.reason), failure.message);
-  resident.enter(SandboxState::failed);
   // Halted before it is reported, so that no record says `failed` of a VM that still runs.
   try {
     co_await vm.halt();
@@ -159,6 +160,7 @@ Task<> LocalNode::live(Resident& resident, Start start) {
     log::error("cannot end the VMM of sandbox {}: {}", record.id, error.what());
   }
   resident.memory.reset();
+  if (record.state != SandboxState::deleting) resident.enter(SandboxState::failed);
   failures_.push_back({record.tenant, record.id, failure});
   failure_added_.notify();
 }
@@ -169,7 +171,7 @@ Task<> LocalNode::start_from_pool(Resident& resident) {
 }
 
 Task<> LocalNode::start_from_snapshot(Resident& resident) {
-  co_await templates_.get(resident.record.size);
+  const auto snapshot = co_await templates_.get(resident.record.size);  // Waiting for it takes no turn.
   const sys::Semaphore::Permit turn = co_await restores_.acquire(1, after(kTurnPatience));
   if (!turn) throw Error(ErrorKind::timed_out, "timed out waiting for other sandboxes to start");
   co_await templates_.restore(*resident.vm, resident.record.size);
@@ -212,16 +214,17 @@ std::shared_ptr<LocalNode::Resident> LocalNode::find(const std::string& sandbox_
   return resident->second;
 }
 
-Task<model::StartReport> LocalNode::wait_until_running(std::string sandbox_id, Deadline deadline) {
+Task<model::StartReport> LocalNode::wait_until_started(std::string sandbox_id, Deadline deadline) {
   const std::shared_ptr<Resident> resident = find(sandbox_id);
   const model::Sandbox& record = resident->record;
   while (record.state == SandboxState::creating) {
     const bool changed = co_await resident->changed.wait(deadline);
     if (!changed) throw Error(ErrorKind::not_ready, "sandbox {} is not answering yet", sandbox_id);
   }
-  if (record.state != SandboxState::running)
-    throw model::not_running(sandbox_id, record.state, record.failure);
-  co_return model::StartReport{record.placement, resident->identity_sent, resident->identity_answered};
+  if (record.state == SandboxState::deleting)
+    throw model::not_running(sandbox_id, record.state, std::nullopt);
+  co_return model::StartReport{record.placement, record.failure, resident->identity_sent,
+                               resident->identity_answered};
 }
 
 Task<std::string> LocalNode::progress(std::string sandbox_id) {
@@ -230,7 +233,8 @@ Task<std::string> LocalNode::progress(std::string sandbox_id) {
 }
 
 Task<std::shared_ptr<model::Processes>> LocalNode::processes(std::string sandbox_id) {
-  co_await wait_until_running(sandbox_id, after(kRequestStartPatience));
+  const model::StartReport report = co_await wait_until_started(sandbox_id, after(kRequestStartPatience));
+  if (report.failure) throw model::not_running(sandbox_id, SandboxState::failed, report.failure);
   pool_.make_way();
   co_return find(sandbox_id)->vm->agent();
 }

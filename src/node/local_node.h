@@ -23,7 +23,7 @@ class LocalNode final : public model::Node {
   Task<model::NodeStatus> status() override;
   Task<> recover(std::vector<model::Sandbox> sandboxes) override;
   Task<model::Placement> launch(model::Sandbox sandbox) override;
-  Task<model::StartReport> wait_until_running(std::string sandbox_id, Deadline deadline) override;
+  Task<model::StartReport> wait_until_started(std::string sandbox_id, Deadline deadline) override;
   Task<std::string> progress(std::string sandbox_id) override;
   Task<> destroy(model::Sandbox sandbox) override;
   Task<std::shared_ptr<model::Processes>> processes(std::string sandbox_id) override;
@@ -31,15 +31,15 @@ class LocalNode final : public model::Node {
 
  private:
   struct Resident;
-  using Start = Task<> (LocalNode::*)(Resident&);
+  enum class Start : std::uint8_t { from_pool, from_snapshot, by_adoption };
 
   Resident& settle_in(model::Sandbox sandbox, std::unique_ptr<Vm> vm, sys::Semaphore::Permit memory,
                       Start start);
   Task<sys::Semaphore::Permit> admit(model::Size size);
   Task<> live(Resident& resident, Start start);
-  Task<> start_from_pool(Resident& resident);
+  static Task<> start_from_pool(Resident& resident);
   Task<> start_from_snapshot(Resident& resident);
-  Task<> start_by_adoption(Resident& resident);
+  static Task<> start_by_adoption(Resident& resident);
   static Task<> identify(Resident& resident);
   Task<> destroy_machine(std::string machine_id);
   std::shared_ptr<Resident> find(const std::string& sandbox_id) const;

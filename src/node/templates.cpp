@@ -11,6 +11,7 @@ namespace {
 // Part of every snapshot's name, so a change here makes new ones.
 constexpr int kSnapshotFormat = 1;
 constexpr std::size_t kCachedSnapshots = 16;
+constexpr int kMostIdleLoaded = 3;
 
 constexpr const char* kMemoryFile = "memory";
 constexpr const char* kDevicesFile = "devices";
@@ -67,11 +68,16 @@ Task<std::shared_ptr<const BootSnapshot>> Templates::get(model::Size size) {
     tasks_.spawn(fill(size, slot));
   }
   const std::shared_ptr<Entry> entry = slot;
+  ++entry->users;
+  entry->changed.notify();
+  const std::shared_ptr<Entry> use(entry.get(), [owner = entry](Entry*) {
+    --owner->users;
+    owner->changed.notify();
+  });
   // Every step of `fill` has a deadline.
-  while (!entry->snapshot && !entry->error) co_await entry->settled.wait(kUntilCancelled);
+  while (!entry->snapshot && !entry->error) co_await entry->changed.wait(kUntilCancelled);
   if (entry->error) throw Error(*entry->error);
-  entry->last_used = Clock::now();
-  co_return entry->snapshot;
+  co_return std::shared_ptr<const BootSnapshot>(use, entry->snapshot.get());
 }
 
 std::string Templates::progress(model::Size size) const {
@@ -82,14 +88,14 @@ std::string Templates::progress(model::Size size) const {
 Task<> Templates::restore(Vm& vm, model::Size size) {
   std::shared_ptr<const BootSnapshot> snapshot = co_await get(size);
   if (!fs::exists(snapshot->image.disk())) {  // The cache was cleared.
-    unload(snapshot);
+    unload(snapshot.get());
     snapshot = co_await get(size);
   }
   co_await vm.restore(std::move(snapshot));
 }
 
-void Templates::unload(const std::shared_ptr<const BootSnapshot>& snapshot) {
-  std::erase_if(entries_, [&](const auto& entry) { return entry.second->snapshot == snapshot; });
+void Templates::unload(const BootSnapshot* snapshot) {
+  std::erase_if(entries_, [&](const auto& entry) { return entry.second->snapshot.get() == snapshot; });
 }
 
 std::size_t Templates::loaded() const {
@@ -98,6 +104,8 @@ std::size_t Templates::loaded() const {
 
 Task<> Templates::fill(model::Size size, std::shared_ptr<Entry> entry) {
   try {
+    const sys::Semaphore::Permit turn = co_await loads_.acquire(1, kUntilCancelled);
+    if (entry->users == 0) throw Error(ErrorKind::conflict, "nobody wants this size any more");
     entry->snapshot = co_await load(size, *entry);
     tasks_.spawn(unload_when_idle(entry));
   } catch (const std::exception& error) {
@@ -105,7 +113,7 @@ Task<> Templates::fill(model::Size size, std::shared_ptr<Entry> entry) {
     entries_.erase(size);
   }
   entry->progress.clear();
-  entry->settled.notify();
+  entry->changed.notify();
 }
 
 Task<std::shared_ptr<const BootSnapshot>> Templates::load(model::Size size, Entry& entry) {
@@ -154,12 +162,18 @@ Task<> Templates::capture(const image::Image& image, model::Size size, fs::path 
 }
 
 Task<> Templates::unload_when_idle(std::shared_ptr<Entry> entry) {
-  const Duration idle_limit = host_.settings.unload_after;
-  while (Clock::now() < entry->last_used + idle_limit) {
-    co_await sys::sleep_until(after(idle_limit / 4));
-    if (entry->snapshot.use_count() > 1) entry->last_used = Clock::now();  // A VM maps it.
+  const sys::Fd& memory = entry->snapshot->memory.memory;
+  const std::uint64_t size_at_load = sys::allocated_bytes(memory);
+  const auto is_idle = [](const auto& other) { return other.second->snapshot && other.second->users == 0; };
+  for (bool keep = true; keep;) {
+    const bool idle = entry->users == 0;
+    // A page that any clone touches is allocated in the sealed file too, and only closing that frees it.
+    const bool swollen = sys::allocated_bytes(memory) > 2 * size_at_load;
+    if (idle && (swollen || std::ranges::count_if(entries_, is_idle) > kMostIdleLoaded)) break;
+    keep = co_await entry->changed.wait(idle ? after(host_.settings.unload_after) : kUntilCancelled);
+    keep = keep || entry->users > 0;
   }
-  unload(entry->snapshot);
+  unload(entry->snapshot.get());
 }
 
 }  // namespace paddock::node

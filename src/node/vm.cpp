@@ -1,5 +1,6 @@
 #include "node/vm.h"
 
+#include "engine/failures.h"
 #include "image/ext4.h"
 #include "image/kernel.h"
 #include "sys/ids.h"
@@ -87,6 +88,7 @@ void Vm::supervise(std::unique_ptr<engine::Machine> machine) {
   machine_ = std::move(machine);
   supervision_.spawn(carry_link());
   supervision_.spawn(watch_machine());
+  supervision_.spawn(watch_agent());
 }
 
 Task<> Vm::carry_link() {
@@ -104,6 +106,25 @@ Task<> Vm::carry_link() {
 }
 
 Task<> Vm::watch_machine() { fail(co_await machine_->wait_for_failure()); }
+
+// A guest that has halted or hung gives no sign of it. It is asked only while somebody waits for it.
+Task<> Vm::watch_agent() {
+  constexpr int kMostMisses = 4;
+  const Duration interval = host_.settings.guest_patience / (kMostMisses + 1);
+  for (int misses = 0; !failure_;) {
+    if (misses == 0) co_await sys::sleep_until(after(interval));
+    if (misses == 0 && !connection_->has_calls()) continue;
+    try {
+      const bool answered = co_await agent_->ping(after(interval));
+      misses = answered ? 0 : misses + 1;
+      if (answered) continue;
+      const std::string console = co_await machine_->console();
+      if (misses == kMostMisses) fail(engine::explain_guest_silence(console));
+    } catch (const Error&) {
+      misses = 0;  // If the VMM is stuck, the guest cannot answer, and may yet.
+    }
+  }
+}
 
 void Vm::fail(model::Failure failure) {
   if (failure_) return;

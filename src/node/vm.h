@@ -60,6 +60,7 @@ class Vm {
   void supervise(std::unique_ptr<engine::Machine> machine);
   Task<> carry_link();
   Task<> watch_machine();
+  Task<> watch_agent();
   void fail(model::Failure failure);
 
   Host& host_;

@@ -70,17 +70,9 @@ Task<> WarmPool::add_one() {
   co_await wait_for_quiet();
   require_headroom(host_.settings.machines_folder);
   auto vm = std::make_unique<Vm>(host_);
-  std::exception_ptr error;
-  try {
-    co_await sys::race(prepare(*vm), hold_during_requests(*vm));
-    vm->set_held(false);
-    ready_.push_back(std::move(vm));
-    co_return;
-  } catch (...) {
-    error = std::current_exception();
-  }
-  co_await vm->destroy();
-  std::rethrow_exception(error);
+  co_await sys::on_failure(sys::race(prepare(*vm), hold_during_requests(*vm)), vm->destroy());
+  vm->set_held(false);
+  ready_.push_back(std::move(vm));
 }
 
 Task<> WarmPool::prepare(Vm& vm) {

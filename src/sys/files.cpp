@@ -81,6 +81,12 @@ void copy_sparse(int from, int to) {
   }
 }
 
+std::uint64_t allocated_bytes(const Fd& file) {
+  struct stat status{};
+  check(::fstat(file.get(), &status), "examine a file");
+  return status.st_blocks * std::uint64_t{512};
+}
+
 Fd make_memory_file(const char* name) {
   return Fd(check(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "make a memory file"));
 }

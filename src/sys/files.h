@@ -37,6 +37,8 @@ void make_private_directory(const fs::path& path);
 // Copies into an empty file, keeping holes. Shares the blocks where the filesystem can.
 void copy_sparse(int from, int to);
 
+std::uint64_t allocated_bytes(const Fd& file);
+
 // A file in memory, which `seal` makes unchangeable for everyone who holds it.
 Fd make_memory_file(const char* name);
 void seal(const Fd& memory_file);

@@ -91,7 +91,9 @@ void read_json(const json::value& source, T& target, std::string_view field) {
       throw_wrong_shape(field, "a known name");
     }
   } else if constexpr (Vector<T>) {
-    if (!source.is_array()) throw_wrong_shape(field, "an array");
+    // An item may be two bytes of text and hundreds in memory.
+    if (!source.is_array() || source.get_array().size() > 16'384)
+      throw_wrong_shape(field, "an array of reasonable length");
     target.clear();
     for (const auto& item : source.get_array()) read_json(item, target.emplace_back(), field);
   } else {

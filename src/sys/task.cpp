@@ -52,6 +52,17 @@ Task<> await_outcome(Outcome& outcome) {
   if (outcome.error) std::rethrow_exception(outcome.error);
 }
 
+Task<> run_then(Task<> task, Task<> cleanup, bool also_after_success) {
+  std::exception_ptr error;
+  try {
+    co_await std::move(task);
+  } catch (...) {
+    error = std::current_exception();
+  }
+  if (error || also_after_success) co_await shield(std::move(cleanup));
+  if (error) std::rethrow_exception(error);
+}
+
 }  // namespace
 
 struct Event::Waiter : intrusive::list_base_hook<intrusive::link_mode<intrusive::auto_unlink>> {
@@ -175,15 +186,9 @@ Task<> shield(Task<> task) {
   if (outcome.error) std::rethrow_exception(outcome.error);
 }
 
-Task<> finally(Task<> task, Task<> cleanup) {
-  std::exception_ptr error;
-  try {
-    co_await std::move(task);
-  } catch (...) {
-    error = std::current_exception();
-  }
-  co_await shield(std::move(cleanup));
-  if (error) std::rethrow_exception(error);
+Task<> finally(Task<> task, Task<> cleanup) { return run_then(std::move(task), std::move(cleanup), true); }
+Task<> on_failure(Task<> task, Task<> cleanup) {
+  return run_then(std::move(task), std::move(cleanup), false);
 }
 
 void run(Loop& loop, Task<> main) {

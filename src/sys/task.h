@@ -80,6 +80,9 @@ Task<> shield(Task<> task);
 // Runs `task`, then `cleanup` however it ended. This stands in for co_await in a catch block.
 Task<> finally(Task<> task, Task<> cleanup);
 
+// The same, but `cleanup` runs only if `task` throws or is cancelled.
+Task<> on_failure(Task<> task, Task<> cleanup);
+
 // Runs the loop until `main` ends, and rethrows its error.
 void run(Loop& loop, Task<> main);
 

@@ -11,7 +11,7 @@ std::string to_rfc3339(Time time) {
   const auto seconds = std::chrono::floor<std::chrono::seconds>(time);
   const std::time_t since_epoch = seconds.time_since_epoch().count();
   std::tm parts{};
-  ::gmtime_r(&since_epoch, &parts);
+  if (::gmtime_r(&since_epoch, &parts) == nullptr) return "9999-12-31T23:59:59Z";
   std::array<char, 32> text{};
   const std::size_t length = std::strftime(text.data(), text.size(), "%FT%T", &parts);
   return fmt::format("{}.{:06}Z", std::string_view(text.data(), length), (time - seconds).count());

@@ -110,8 +110,8 @@ TEST(Wire, EachByteArrivesOnceAndInOrderWhereverTheTransportIsCut) {
     }
     settle(host.wire, guest.wire, down, up);
     RC_ASSERT(guest.epochs == 1);
-    RC_ASSERT_FALSE(static_cast<bool>(guest.received.compare(host.sent)));
-    RC_ASSERT_FALSE(static_cast<bool>(host.received.compare(guest.sent)));
+    RC_ASSERT_FALSE(static_cast<bool>(guest.received != host.sent));
+    RC_ASSERT_FALSE(static_cast<bool>(host.received != guest.sent));
   });
 }
 

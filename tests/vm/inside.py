@@ -9,15 +9,25 @@ SINGLESTEP, GETREGS, SETREGS, ATTACH, DETACH = 9, 12, 13, 16, 17
 WAIT_ALL = 0x40000000
 REGISTERS = "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip cs eflags rsp".split()
 NUMBERS = {
-    "write": 1, "open": 2, "close": 3, "mmap": 9, "socket": 41, "connect": 42, "fork": 57, "kill": 62,
-    "ftruncate": 77, "chmod": 90, "fchmod": 91, "ptrace": 101, "unshare": 272, "fallocate": 285,
-    "setns": 308,
+    "write": 1,
+    "open": 2,
+    "mmap": 9,
+    "ioctl": 16,
+    "socket": 41,
+    "fork": 57,
+    "kill": 62,
+    "ftruncate": 77,
+    "chmod": 90,
+    "fchmod": 91,
+    "ptrace": 101,
+    "fallocate": 285,
 }
 
 
 class Inside:
     def __init__(self, pid):
         self.pid = pid
+        self.killed = False
 
     def ptrace(self, request, data=None):
         if libc.ptrace(request, self.pid, None, data) != 0:
@@ -36,11 +46,12 @@ class Inside:
 
     def __exit__(self, *_):
         os.close(self.memory)
-        self.ptrace(SETREGS, self.saved)
-        self.ptrace(DETACH)
+        if not self.killed:
+            self.ptrace(SETREGS, self.saved)
+            self.ptrace(DETACH)
 
     def call(self, name, *arguments):
-        """Returns the result, which is minus the errno on failure."""
+        """Returns the result, which is minus the errno on failure, or None if the call was fatal."""
         registers = (ctypes.c_long * 27)(*self.saved)
         values = {"rax": NUMBERS[name], "orig_rax": -1, "rip": self.syscall_instruction}
         for i, (register, value) in enumerate(zip(("rdi", "rsi", "rdx", "r10", "r8", "r9"), arguments)):
@@ -54,6 +65,8 @@ class Inside:
         self.ptrace(SETREGS, registers)
         while registers[REGISTERS.index("rip")] == self.syscall_instruction:  # A signal may come first.
             self.ptrace(SINGLESTEP)
-            os.waitpid(self.pid, WAIT_ALL)
+            self.killed = not os.WIFSTOPPED(os.waitpid(self.pid, WAIT_ALL)[1])
+            if self.killed:
+                return None
             self.ptrace(GETREGS, registers)
         return registers[REGISTERS.index("rax")]

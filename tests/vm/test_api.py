@@ -39,7 +39,7 @@ def test_the_steps_of_spaces_example_client(server):
 
 
 def test_a_sandbox_shows_what_was_asked_for_but_never_its_env(server):
-    asked = {"name": "<b>'é\n", "metadata": {"text": "'); DROP TABLE sandboxes;--", "n": -2**63, "b": True}}
+    asked = {"name": "<b>'é\n", "metadata": {"text": "'); DROP TABLE sandboxes;--", "n": -(2**63), "b": True}}
     sandbox = server.create(env={"SECRET": "hunter2"}, resources={"vcpu": 2}, unknown_field=1, **asked)
     shown = sandbox.get().body
     assert {key: shown[key] for key in asked} == asked
@@ -58,12 +58,15 @@ def test_the_served_documents(server):
         jsonschema.Draft202012Validator.check_schema(schema)
 
 
-@pytest.mark.parametrize("method, template", [
-    (method.upper(), template)
-    for template, operations in OPENAPI["paths"].items()
-    for method, operation in operations.items()
-    if operation.get("security") != []
-])
+@pytest.mark.parametrize(
+    "method, template",
+    [
+        (method.upper(), template)
+        for template, operations in OPENAPI["paths"].items()
+        for method, operation in operations.items()
+        if operation.get("security") != []
+    ],
+)
 def test_every_route_wants_its_credential(server, method, template):
     path = re.sub(r"\{\w+\}", f"proc_{UNKNOWN}", template)
     assert server.call(method, path, headers={"authorization": None}).status == 401
@@ -88,7 +91,9 @@ def test_idempotent_create_and_delete(server):
     server.finish(deleted)
     assert server.call("DELETE", path, headers=key)["operation_id"] == deleted["operation_id"]
     assert server.call("DELETE", path).status == 404
-    assert server.call("DELETE", f"/v1/sandboxes/sbx_{UNKNOWN}", headers=key)["code"] == "idempotency_conflict"
+    assert (
+        server.call("DELETE", f"/v1/sandboxes/sbx_{UNKNOWN}", headers=key)["code"] == "idempotency_conflict"
+    )
 
 
 def test_idempotent_commands_and_their_tokens(server, sandbox):
@@ -257,17 +262,21 @@ POST = (
 )
 
 
-@pytest.mark.parametrize("request_bytes, status", [
-    (b"\x16\x03\x01 not HTTP\r\n\r\n", 400),
-    (b"GET /%zz HTTP/1.1\r\n\r\n", 400),
-    (b"GET / HTTP/1.1\r\nX: " + b"x" * 100_000 + b"\r\n\r\n", 400),
-    (POST + b"Content-Length: 99999999999\r\n\r\n", 413),
-    (POST + b"Content-Length: 1\r\nContent-Length: 2\r\n\r\n", 400),
-    (POST + b"Transfer-Encoding: gzip\r\n\r\n", 400),
-    (POST + b"Transfer-Encoding: chunked\r\n\r\n300000\r\n", 413),
-    (POST + b"Transfer-Encoding: chunked\r\n\r\n1;" + b"x" * 200_000, 400),
-    (POST + b"Connection: close\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n{\r\n1\r\n}\r\n0\r\n\r\n", 422),
-], ids=lambda value: str(value)[-24:])
+@pytest.mark.parametrize(
+    "request_bytes, status",
+    [
+        (b"\x16\x03\x01 not HTTP\r\n\r\n", 400),
+        (b"GET /%zz HTTP/1.1\r\n\r\n", 400),
+        (b"GET / HTTP/1.1\r\nX: " + b"x" * 100_000 + b"\r\n\r\n", 400),
+        (POST + b"Content-Length: 99999999999\r\n\r\n", 413),
+        (POST + b"Content-Length: 1\r\nContent-Length: 2\r\n\r\n", 400),
+        (POST + b"Transfer-Encoding: gzip\r\n\r\n", 400),
+        (POST + b"Transfer-Encoding: chunked\r\n\r\n300000\r\n", 413),
+        (POST + b"Transfer-Encoding: chunked\r\n\r\n1;" + b"x" * 200_000, 400),
+        (POST + b"Connection: close\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n{\r\n1\r\n}\r\n0\r\n\r\n", 422),
+    ],
+    ids=lambda value: str(value)[-24:],
+)
 def test_malformed_http_gets_an_envelope_and_a_close(server, request_bytes, status):
     head, _, body = exchange(server, request_bytes).partition(b"\r\n\r\n")
     assert head.startswith(b"HTTP/1.1 %d " % status)

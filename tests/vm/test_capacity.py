@@ -1,6 +1,7 @@
 """Admission, and a host that runs out of memory or disk."""
 
 import concurrent.futures
+import contextlib
 import os
 import subprocess
 import time
@@ -14,7 +15,9 @@ BASE = {"template": "base"}
 
 
 def test_excess_creates_queue_and_then_get_a_retryable_refusal(own_server, tmp_path):
-    host_mib = own_server("pool.size = 0\nadmission.memory_overcommit = 1", tmp_path / "a").status()["memory_limit_mib"]
+    host_mib = own_server("pool.size = 0\nadmission.memory_overcommit = 1", tmp_path / "a").status()[
+        "memory_limit_mib"
+    ]
     assert own_server(home=tmp_path / "b").status()["memory_limit_mib"] == 4 * host_mib
     server = own_server(
         f'pool.size = 0\n[admission]\nmemory_overcommit = {2500 / host_mib}\nqueue_timeout = "3s"'
@@ -79,6 +82,7 @@ def test_when_every_guest_fills_its_memory_the_server_lives(small_memory, own_se
     assert {sandbox.get()["failure"]["reason"] for sandbox in victims()} == {"host_out_of_memory"}
     for sandbox in sandboxes:
         sandbox.delete()
+    wait_until(lambda: server.status()["loaded_snapshots"] == 0, "the pages that they touched to be freed", 5)
     assert server.create().run(["echo", "hi"]).text == "hi"
 
 
@@ -105,6 +109,11 @@ def test_when_the_hosts_disk_fills_the_server_lives(small_disk, own_server):
     assert (refused.status, refused["code"]) == (503, "capacity_unavailable") and "disk" in refused["message"]
     server.stop()
     server.start()
+    # Even with the database's reserve gone and not a block free, a delete goes through.
+    with contextlib.suppress(OSError), open(small_disk / "filler", "wb", buffering=0) as filler:
+        while True:
+            filler.write(bytes(4096))
     writer.delete()
+    (small_disk / "filler").unlink()
     assert server.create().run("echo hi >file && sync file && cat file").text == "hi"
     assert (small_disk / "home/paddock.db.reserve").exists()

@@ -32,14 +32,22 @@ def test_run_passes_streams_options_and_the_exit_code(home):
     assert result.stdout == data
 
 
-@pytest.mark.parametrize("arguments, code, message", [
-    (["--", "no-such-program"], 127, '"no-such-program": no such program'),
-    (["--", "/etc/passwd"], 126, "Permission denied"),
-    (["--timeout", "0.5s", "--", "sleep", "1000"], 124, "timed out"),
-    (["--", "python3", "-c", "keep = [b'x' * 10**7 + bytes(i) for i in range(200)]"], 137, "out of memory"),
-    (["--template", "nothing", "--", "true"], 125, 'no template "nothing"'),
-    (["--memory", "100M", "--", "true"], 125, "from 512 to 8192"),
-], ids=["missing", "not-executable", "timeout", "memory", "template", "size"])
+@pytest.mark.parametrize(
+    "arguments, code, message",
+    [
+        (["--", "no-such-program"], 127, '"no-such-program": no such program'),
+        (["--", "/etc/passwd"], 126, "Permission denied"),
+        (["--timeout", "0.5s", "--", "sleep", "1000"], 124, "timed out"),
+        (
+            ["--", "python3", "-c", "keep = [b'x' * 10**7 + bytes(i) for i in range(200)]"],
+            137,
+            "out of memory",
+        ),
+        (["--template", "nothing", "--", "true"], 125, 'no template "nothing"'),
+        (["--memory", "100M", "--", "true"], 125, "from 512 to 8192"),
+    ],
+    ids=["missing", "not-executable", "timeout", "memory", "template", "size"],
+)
 def test_run_names_what_went_wrong(home, arguments, code, message):
     result = home.cli("run", *arguments)
     assert result.returncode == code and message in result.stderr
@@ -58,11 +66,15 @@ def test_run_returns_though_the_command_ignores_endless_input(home):
         assert home.popen("run", "--", "sleep", "0.5", stdin=zeros).wait(PATIENCE) == 0
 
 
-@pytest.mark.parametrize("script, number, code, output", [
-    ("trap 'echo bye; exit 5' INT; echo ready; while :; do sleep 0.1; done", signal.SIGINT, 5, b"bye\n"),
-    ("trap '' INT; echo ready; sleep 1000", signal.SIGINT, None, b""),
-    ("echo ready; exec sleep 1000", signal.SIGTERM, 143, b""),
-], ids=["handled", "ignored", "terminated"])
+@pytest.mark.parametrize(
+    "script, number, code, output",
+    [
+        ("trap 'echo bye; exit 5' INT; echo ready; while :; do sleep 0.1; done", signal.SIGINT, 5, b"bye\n"),
+        ("trap '' INT; echo ready; sleep 1000", signal.SIGINT, None, b""),
+        ("echo ready; exec sleep 1000", signal.SIGTERM, 143, b""),
+    ],
+    ids=["handled", "ignored", "terminated"],
+)
 def test_ctrl_c_reaches_the_command_and_cleans_up(home, script, number, code, output):
     process = home.popen("run", "--", "bash", "-c", script, start_new_session=True)
     assert process.stdout.readline() == b"ready\n"
@@ -96,10 +108,15 @@ def test_a_killed_lone_run_takes_its_vm_along(alone):
 
 
 def test_create_exec_ls_inspect_and_rm(server):
-    first = server.cli("create", "--name", "red\033[31m", "-e", "A=1", "--memory", "1G").stdout.decode().strip()
+    first = (
+        server.cli("create", "--name", "red\033[31m", "-e", "A=1", "--memory", "1G").stdout.decode().strip()
+    )
     second = server.cli("create").stdout.decode().strip()
     assert server.cli("exec", first, "--", "sh", "-c", "echo $A >file").returncode == 0
-    assert server.cli("exec", first, "-u", "root", "cat", "-n", "/home/user/file").stdout.split() == [b"1", b"1"]
+    assert server.cli("exec", first, "-u", "root", "cat", "-n", "/home/user/file").stdout.split() == [
+        b"1",
+        b"1",
+    ]
 
     table = server.cli("ls").stdout.decode()
     assert [line.split()[:2] for line in table.splitlines()[1:]] == [[second, "running"], [first, "running"]]
@@ -119,7 +136,9 @@ def test_ctrl_c_ends_an_exec_and_keeps_the_sandbox(server, sandbox):
     process.stdout.readline()
     process.send_signal(signal.SIGINT)
     assert process.wait(PATIENCE) == 130
-    wait_until(lambda: server.call("GET", sandbox.path + "/processes")["data"] == [], "the command to end", 10)
+    wait_until(
+        lambda: server.call("GET", sandbox.path + "/processes")["data"] == [], "the command to end", 10
+    )
 
 
 def test_env_sets_up_a_shell_for_curl_and_the_cli(server, tmp_path):
@@ -129,16 +148,19 @@ def test_env_sets_up_a_shell_for_curl_and_the_cli(server, tmp_path):
     assert subprocess.run(["sh", "-ec", script], env=server.env, capture_output=True).stdout == b"[]\n"
 
 
-@pytest.mark.parametrize("arguments, message", [
-    (["ls"], "paddock serve"),
-    (["run"], "A command"),
-    (["run", "--wrong", "--", "true"], "--wrong"),
-    (["run", "--memory", "lots", "--", "true"], "not a size"),
-    (["run", "--timeout", "30", "--", "true"], "not a duration"),
-    (["run", "-e", "NOT_SET_HERE", "--", "true"], "NOT_SET_HERE"),
-    (["serve", "--listen", "no address"], "HOST:PORT"),
-    (["serve", "--listen", "0.0.0.0:0"], "qemu-emulated"),
-])
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        (["ls"], "paddock serve"),
+        (["run"], "A command"),
+        (["run", "--wrong", "--", "true"], "--wrong"),
+        (["run", "--memory", "lots", "--", "true"], "not a size"),
+        (["run", "--timeout", "30", "--", "true"], "not a duration"),
+        (["run", "-e", "NOT_SET_HERE", "--", "true"], "NOT_SET_HERE"),
+        (["serve", "--listen", "no address"], "HOST:PORT"),
+        (["serve", "--listen", "0.0.0.0:0"], "qemu-emulated"),
+    ],
+)
 def test_mistakes_get_a_clear_message(alone, arguments, message):
     result = alone.cli(*arguments)
     assert (result.returncode, result.stdout) == (125, b"") and message in result.stderr

@@ -13,12 +13,15 @@ def survivors(sandbox, pattern):
     return sandbox.run(["pgrep", "-c", "-x", "-f", pattern]).stdout.decode().strip()
 
 
-@pytest.mark.parametrize("script, code, status", [
-    ("exit 0", 0, "exited"),
-    ("exit 255", 255, "exited"),
-    ("kill -SEGV $$", 139, "signaled"),
-    ("kill -PIPE $$", 141, "signaled"),
-])
+@pytest.mark.parametrize(
+    "script, code, status",
+    [
+        ("exit 0", 0, "exited"),
+        ("exit 255", 255, "exited"),
+        ("kill -SEGV $$", 139, "signaled"),
+        ("kill -PIPE $$", 141, "signaled"),
+    ],
+)
 def test_exit_codes(sandbox, script, code, status):
     ended = sandbox.run(script).exit
     assert (ended["exit_code"], ended["status"]) == (code, status)
@@ -44,13 +47,16 @@ def test_cwd_env_and_user(server):
     sandbox.delete()
 
 
-@pytest.mark.parametrize("command, options, named, reason", [
-    (["no-such-program"], {}, "no-such-program", "program_not_found"),
-    (["/etc/passwd"], {}, "/etc/passwd", "cannot_execute"),
-    (["true"], {"cwd": "/no/such/folder"}, "/no/such/folder", "bad_cwd"),
-    (["true"], {"cwd": "/root"}, "Permission denied", "bad_cwd"),
-    (["true"], {"user": "nobody-here"}, "nobody-here", "user_not_found"),
-])
+@pytest.mark.parametrize(
+    "command, options, named, reason",
+    [
+        (["no-such-program"], {}, "no-such-program", "program_not_found"),
+        (["/etc/passwd"], {}, "/etc/passwd", "cannot_execute"),
+        (["true"], {"cwd": "/no/such/folder"}, "/no/such/folder", "bad_cwd"),
+        (["true"], {"cwd": "/root"}, "Permission denied", "bad_cwd"),
+        (["true"], {"user": "nobody-here"}, "nobody-here", "user_not_found"),
+    ],
+)
 def test_a_command_that_cannot_start_says_why(sandbox, command, options, named, reason):
     result = sandbox.run(command, **options)
     error = result.first("error")
@@ -69,7 +75,7 @@ def test_stdin_takes_binary_data_and_a_repeat_is_skipped(server, sandbox):
     stream = sandbox.start(["sha256sum"], open_stdin=True)
     path = sandbox.process_path(stream) + ":input"
     for offset in (0, 0, 1_000_000, 3_000_000):
-        assert server.call("POST", f"{path}?offset={offset}", data[offset:offset + 2_000_000]).status == 200
+        assert server.call("POST", f"{path}?offset={offset}", data[offset : offset + 2_000_000]).status == 200
     assert server.call("POST", f"{path}?offset=6000000", b"ahead").status == 409
     assert server.call("POST", f"{path}?close=true", b"").status == 200
     assert stream.finish().text.split()[0] == hashlib.sha256(data).hexdigest()
@@ -120,8 +126,11 @@ def test_a_background_child_that_keeps_writing_neither_holds_the_call_nor_dies(s
 
 
 def test_wait_for_pipes_waits_for_the_child(sandbox):
-    assert sandbox.run("(sleep 1.5; echo late) & echo early").text == "early"
-    assert sandbox.run("(sleep 1.5; echo late) & echo early", wait_for_pipes=True).text == "early\nlate"
+    script = "(sleep 3; echo late) & echo early"
+    left = sandbox.run(script)
+    assert (left.text, left.exit["output_open"]) == ("early", True)
+    waited = sandbox.run(script, wait_for_pipes=True)
+    assert waited.text == "early\nlate" and "output_open" not in waited.exit
     assert sandbox.run("sleep 1004 &", wait_for_pipes=True, timeout="1s").exit["status"] == "timed_out"
 
 

@@ -31,10 +31,13 @@ def test_full_disk(server, disk_mib):
     sandbox.delete()
 
 
-@pytest.mark.parametrize("bomb", [
-    "bomb() { bomb | bomb; }; bomb",
-    "exec perl -e 'fork while 1'",
-])
+@pytest.mark.parametrize(
+    "bomb",
+    [
+        "bomb() { bomb | bomb; }; bomb",
+        "exec perl -e 'fork while 1'",
+    ],
+)
 def test_forking_without_end(sandbox, bomb):
     assert sandbox.run(bomb).exit["cause"] in ("process_limit", "out_of_memory")
     assert sandbox.run(["echo", "alive"]).text == "alive"
@@ -62,13 +65,21 @@ time.sleep(1000)
 """
 
 
-@pytest.mark.parametrize("script, reason, named", [
-    ("open('/proc/sysrq-trigger', 'w').write('c')", "guest_panicked", "sysrq triggered crash"),
-    ("open('/proc/sysrq-trigger', 'w').write('o')", "guest_powered_off", "powered"),
-    ("open('/proc/sysrq-trigger', 'w').write('b')", "guest_rebooted", "reset"),
-    (GARBAGE.format("b'garbage' * 100"), "guest_protocol_error", "malformed"),
-    (GARBAGE.format("bytes([0xa3, 0, 0, 255, 255, *[255] * 8, 0xaf])"), "guest_protocol_error", "never sent"),
-], ids=["panic", "power-off", "reboot", "garbage", "false-acknowledgement"])
+@pytest.mark.parametrize(
+    "script, reason, named",
+    [
+        ("open('/proc/sysrq-trigger', 'w').write('c')", "guest_panicked", "sysrq triggered crash"),
+        ("open('/proc/sysrq-trigger', 'w').write('o')", "guest_powered_off", "powered"),
+        ("open('/proc/sysrq-trigger', 'w').write('b')", "guest_rebooted", "reset"),
+        (GARBAGE.format("b'garbage' * 100"), "guest_protocol_error", "malformed"),
+        (
+            GARBAGE.format("bytes([0xa3, 0, 0, 255, 255, *[255] * 8, 0xaf])"),
+            "guest_protocol_error",
+            "never sent",
+        ),
+    ],
+    ids=["panic", "power-off", "reboot", "garbage", "false-acknowledgement"],
+)
 def test_a_broken_guest_fails_alone_with_a_reason(server, sandbox, script, reason, named):
     neighbour = server.create()
     vmm = sandbox.vmm_pid()
@@ -91,3 +102,21 @@ def test_a_vmm_that_dies_is_named(sandbox):
     os.kill(sandbox.vmm_pid(), signal.SIGKILL)
     failure = sandbox.wait_for_failure()
     assert failure["reason"] == "vmm_exited" and "SIGKILL" in failure["message"]
+
+
+@pytest.mark.parametrize(
+    "script, reason",
+    [
+        ("echo 0 >/proc/sys/kernel/panic; echo c >/proc/sysrq-trigger", "guest_panicked"),
+        ("python3 -c 'import ctypes; ctypes.CDLL(None).reboot(0xCDEF0123)'", "guest_unresponsive"),
+    ],
+    ids=["panic-without-reset", "halt"],
+)
+def test_a_guest_that_falls_silent_fails(own_server, script, reason):
+    server = own_server('pool.size = 0\nlimits.guest_silence = "10s"')
+    quiet, sandbox = server.create(), server.create()
+    waiting = quiet.start(["sleep", "1000"])
+    assert reason in sandbox.run(script, user="root").first("error")["message"]
+    assert sandbox.wait_for_failure()["reason"] == reason
+    assert quiet.get()["state"] == "running"
+    waiting.close()

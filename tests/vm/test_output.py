@@ -13,7 +13,10 @@ def test_every_byte_value_and_no_final_newline(sandbox):
     assert result.stdout == bytes(range(256)) * 3
     assert result.stderr == b"\0\xff\r\n\r"
     assert [e["type"] for e in result.events[:2] + result.events[-2:]] == [
-        "attached", "process_started", "process_exited", "closed"
+        "attached",
+        "process_started",
+        "process_exited",
+        "closed",
     ]
     numbers = [event["seq"] for event in result.events if "seq" in event]
     assert numbers == list(range(1, len(numbers) + 1))

@@ -66,8 +66,9 @@ def test_one_stuck_vmm_delays_no_other_and_is_not_given_up(own_server):
     stuck_pid, doomed_pid = stuck.vmm_pid(), doomed.vmm_pid()
     for pid in (stuck_pid, doomed_pid):
         os.kill(pid, signal.SIGSTOP)
-    server.stop(signal.SIGKILL)
-    server.start()
+    for _ in range(4):
+        server.stop(signal.SIGKILL)
+        server.start()
 
     assert healthy.run(["echo", "hi"]).text == "hi"
     assert server.create().run(["echo", "hi"]).text == "hi"

@@ -26,19 +26,26 @@ cd .. && pip install -q --no-index greet-1-py3-none-any.whl && greet
 """
 
 
-@pytest.mark.parametrize("script, expected", [
-    (". /etc/os-release; echo $ID $VERSION_ID", "debian 13"),
-    ("sudo -n id -u 2>&1", "0"),
-    (PIP_INSTALL, "installed"),
-    ("""mkdir p; echo '{"name":"p","version":"1.0.0","bin":"p.js"}' >p/package.json
+@pytest.mark.parametrize(
+    "script, expected",
+    [
+        (". /etc/os-release; echo $ID $VERSION_ID", "debian 13"),
+        ("sudo -n id -u 2>&1", "0"),
+        (PIP_INSTALL, "installed"),
+        (
+            """mkdir p; echo '{"name":"p","version":"1.0.0","bin":"p.js"}' >p/package.json
         printf '#!/usr/bin/env node\\nconsole.log(6*7)' >p/p.js
-        npm install -g --offline --no-audit --silent ./p && p""", "42"),
-    ("echo 'int main() { __builtin_puts(\"built\"); }' >a.cpp; make -s a && ./a", "built"),
-    ("git init -q r && git -C r rev-parse --is-inside-work-tree", "true"),
-    ("curl -s file:///etc/ssl/certs/ca-certificates.crt | head -1", "-----BEGIN CERTIFICATE-----"),
-    ("sudo python3 -c 'import os; os.rename(\"/usr/share/doc\", \"/usr/share/d\")' && echo moved", "moved"),
-    ("unshare --user --map-root-user --pid --fork --mount-proc id -u", "0"),
-], ids=["debian", "sudo", "pip", "npm", "c++", "git", "curl", "rename", "namespaces"])
+        npm install -g --offline --no-audit --silent ./p && p""",
+            "42",
+        ),
+        ("echo 'int main() { __builtin_puts(\"built\"); }' >a.cpp; make -s a && ./a", "built"),
+        ("git init -q r && git -C r rev-parse --is-inside-work-tree", "true"),
+        ("curl -s file:///etc/ssl/certs/ca-certificates.crt | head -1", "-----BEGIN CERTIFICATE-----"),
+        ('sudo python3 -c \'import os; os.rename("/usr/share/doc", "/usr/share/d")\' && echo moved', "moved"),
+        ("unshare --user --map-root-user --pid --fork --mount-proc id -u", "0"),
+    ],
+    ids=["debian", "sudo", "pip", "npm", "c++", "git", "curl", "rename", "namespaces"],
+)
 def test_the_tools_work(sandbox, script, expected):
     assert sandbox.run(script).text == expected
 
@@ -139,7 +146,9 @@ def test_a_size_is_snapshotted_once_and_unloaded_when_idle(own_server, cache):
 def test_a_killed_first_run_and_concurrent_ones_leave_nothing_broken(tmp_path, cache):
     home = Home(tmp_path / "home", env={"PADDOCK_CACHE": str(cache)})
     killed = home.popen("run", "--", "true")
-    pid_file = wait_until(lambda: [p for p in home.home.glob("runs/*/machines/*/vmm.pid") if p.read_text()], "a boot")
+    pid_file = wait_until(
+        lambda: [p for p in home.home.glob("runs/*/machines/*/vmm.pid") if p.read_text()], "a boot"
+    )
     vmm = vmm_pid(pid_file[0].parent)
     killed.kill()
     killed.communicate()

@@ -1,6 +1,6 @@
 #include "api/native/call.h"
 
-#include <strings.h>
+#include <boost/algorithm/string/predicate.hpp>
 
 #include "sys/crypto.h"
 #include "sys/ids.h"
@@ -44,9 +44,9 @@ model::IdempotencyKey Call::idempotency_key(std::string_view content) const {
 
 std::optional<std::string_view> Call::bearer_token() const {
   constexpr std::string_view kScheme = "bearer ";
-  const std::string header(request.headers.find("authorization").value_or("").substr(0, kScheme.size()));
-  if (::strcasecmp(header.c_str(), kScheme.data()) != 0) return std::nullopt;
-  return sys::trim(request.headers.find("authorization").value_or("").substr(kScheme.size()));
+  const std::string_view header = request.headers.find("authorization").value_or("");
+  if (!boost::istarts_with(header, kScheme, std::locale::classic())) return std::nullopt;
+  return sys::trim(header.substr(kScheme.size()));
 }
 
 }  // namespace paddock::api::native

@@ -69,6 +69,7 @@ class EventStream {
                         {"exit_code", exit.exit_code},
                         {"status", sys::name_of(exit.status)},
                         {"output_truncated", truncated_}};
+    if (exit.output_open) fields["output_open"] = true;
     if (exit.cause) fields["cause"] = sys::name_of(*exit.cause);
     const Duration waited = first_output_at_.value_or(Clock::now()) - attached_at_;
     return http::sse_comment(guest_timing(waited)) + frame("process_exited", fields) +

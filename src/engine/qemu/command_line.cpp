@@ -64,7 +64,7 @@ std::vector<std::string> command_line(const Layout& layout, const model::Size& s
     option("-drive",
            fmt::format("if=none,id={},format=raw,{},file.locking=off,file.drop-cache=off,file.filename={}",
                        id, settings, file.native()));
-    option("-device", fmt::format("virtio-blk-device,drive={}", id));
+    option("-device", fmt::format("virtio-blk-device,drive={},write-zeroes=off", id));
   };
   disk("template", layout.template_disk, "read-only=on");
   // When the host cannot take a write the VM stops, rather than let the guest carry on without it.

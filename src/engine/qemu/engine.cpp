@@ -6,7 +6,6 @@
 
 #include "jail/jail.h"
 #include "sys/socket.h"
-#include "sys/text.h"
 
 namespace paddock::engine::qemu {
 namespace {
@@ -17,10 +16,19 @@ constexpr const char* kPidFile = "vmm.pid";
 enum : std::uint8_t { kMonitorFd = jail::kFirstFd, kLinkFd, kMemoryFd, kDevicesFd, kTapFd };
 
 // Beyond the jail's common set. Without `socket` and `connect`, it can only accept on what it was given.
-constexpr std::string_view kQemuSyscalls =
-    "accept4 fallocate fdatasync fsync getpeername getsockname getsockopt ioctl listen membarrier prctl "
-    "recvmsg seccomp "
-    "sendmsg setsockopt shutdown signalfd4";
+std::vector<jail::Syscall> qemu_syscalls() {
+  std::vector<jail::Syscall> calls = jail::allow(
+      "accept4 fdatasync fsync getpeername getsockname getsockopt membarrier prctl recvmsg seccomp sendmsg "
+      "setsockopt shutdown signalfd4");
+  // Not those of sockets, which would describe the host's interfaces.
+  calls.push_back(jail::allow_ioctls('T'));
+  // Only to punch holes: other modes can take disk space past the limit on file size.
+  calls.push_back(
+      {.name = "fallocate", .argument = 1, .mask = FALLOC_FL_PUNCH_HOLE, .value = FALLOC_FL_PUNCH_HOLE});
+  // Its sockets listen already. It would cut their queues to one, and then a stuck QEMU would refuse us.
+  calls.push_back({.name = "listen", .pretend = true});
+  return calls;
+}
 
 fs::path locate_program() {
   const auto program = sys::find_program(kProgram);
@@ -61,12 +69,11 @@ QemuMachine::Parts QemuEngine::launch(const MachineSpec& spec, const sys::Fd& me
   Layout layout = jailed_layout(program_);
   jail::Spec jail{.argv = {},
                   .mounts = jail::system_libraries(),
-                  .syscalls = {},
+                  .syscalls = qemu_syscalls(),
                   .max_file_size = std::max(spec.size.disk_mib, spec.size.memory_mib) * kMiB,
                   .pid_file = spec.folder / kPidFile,
                   .dies_with_caller = spec.dies_with_server,
                   .tap = true};
-  for (const std::string_view name : sys::split(kQemuSyscalls, ' ')) jail.syscalls.emplace_back(name);
   jail.mounts.push_back({program_, program_, Access::execute});
   for (const char* name : {"qemu", "seabios"}) {
     const fs::path firmware = program_.parent_path().parent_path() / "share" / name;
@@ -108,7 +115,7 @@ Task<std::unique_ptr<Machine>> QemuEngine::restore(MachineSpec spec, const Memor
   QemuMachine::Parts parts =
       co_await workers_.run([&] { return launch(spec, image.memory, std::nullopt, devices); });
   auto machine = std::make_unique<QemuMachine>(loop_, workers_, std::move(parts));
-  co_await machine->load_devices(kDevicesFd);
+  co_await sys::on_failure(machine->load_devices(kDevicesFd), machine->kill());
   co_return machine;
 }
 

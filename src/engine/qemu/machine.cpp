@@ -147,9 +147,16 @@ Task<std::optional<model::Failure>> QemuMachine::explain_stop() {
   if (status == "internal-error")
     co_return model::Failure{Reason::vmm_exited, "the VMM met an internal error"};
   if (status != "shutdown") co_return std::nullopt;
-  const json::value console = co_await execute(
-      "ringbuf-read", fmt::format(R"({{"device":"{}","size":16384,"format":"base64"}})", kConsoleDevice));
-  co_return explain_guest_shutdown(sys::decode_base64(sys::from_json<std::string>(console)).value_or(""));
+  const std::string last_words = co_await console();
+  co_return explain_guest_shutdown(last_words);
+}
+
+Task<std::string> QemuMachine::console() {
+  const json::value unread = co_await execute(
+      "ringbuf-read",
+      fmt::format(R"({{"device":"{}","size":{},"format":"base64"}})", kConsoleDevice, kConsoleKept));
+  keep_tail(console_, sys::decode_base64(sys::from_json<std::string>(unread)).value_or(""));
+  co_return console_;
 }
 
 Task<model::Failure> QemuMachine::explain_exit() {

@@ -33,6 +33,7 @@ class QemuMachine final : public Machine {
   Task<> resume() override;
   void set_held(bool held) override;
   Task<> capture(const sys::Fd& memory, const sys::Fd& devices) override;
+  Task<std::string> console() override;
   Task<model::Failure> wait_for_failure() override;
   Task<> kill() override;
   Task<> release() override;
@@ -51,6 +52,7 @@ class QemuMachine final : public Machine {
   sys::Workers& workers_;
   Parts parts_;
   std::uint64_t memory_kills_at_start_;
+  std::string console_;
   std::shared_ptr<Observer> observer_;
   sys::TaskGroup tasks_;
 };
