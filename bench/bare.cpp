@@ -4,6 +4,9 @@
 #include <net/if.h>
 #include <sys/ioctl.h>
 
+#include "engine/firecracker/engine.h"
+#include "engine/qemu/engine.h"
+#include "engine/vmm.h"
 #include "sys/ids.h"
 #include "sys/socket.h"
 
@@ -26,31 +29,60 @@ BareVm::BareVm(node::Host& host, const node::BootSnapshot& snapshot)
       folder_(host.settings.machines_folder / sys::random_hex(8)),
       tasks_(host.loop) {}
 
-Task<Deadline> BareVm::start_and_echo() {
+Task<> BareVm::restore_qemu() {
   namespace qemu = engine::qemu;
   const qemu::Layout layout{.program = qemu::kProgram,
                             .template_disk = snapshot_.image.disk(),
-                            .scratch_disk = folder_ / "scratch",
+                            .scratch_disk = folder_ / engine::kScratchInJail,
                             .memory = "/proc/self/fd/5",
                             .monitor_listener = 3,
                             .link_listener = 4,
                             .tap = 7};
-  sys::make_private_directory(folder_);
-  sys::copy_sparse(snapshot_.scratch_disk.get(),
-                   sys::open_file(layout.scratch_disk, O_WRONLY | O_CREAT).get());
-  {
-    const sys::Fd monitor = sys::listen_unix(folder_ / qemu::kMonitorSocket);
-    const sys::Fd link = sys::listen_unix(folder_ / qemu::kLinkSocket);
-    const sys::Fd devices = sys::open_file(sys::path_of(snapshot_.memory.devices), O_RDONLY);
-    const sys::Fd tap = open_unnamed_tap();
-    sys::Process process = sys::spawn(qemu::command_line(layout, snapshot_.size),
-                                      {-1, -1, STDERR_FILENO, monitor.get(), link.get(),
-                                       snapshot_.memory.memory.get(), devices.get(), tap.get()});
-    machine_ = std::make_unique<qemu::QemuMachine>(
-        host_.loop, host_.workers,
-        qemu::QemuMachine::Parts{.folder = folder_, .process = std::move(process)});
-  }
-  co_await machine_->load_devices(6);
+  const auto accelerator =
+      host_.engine.name() == engine::kQemuKvm ? qemu::Accelerator::kvm : qemu::Accelerator::emulation;
+  const sys::Fd monitor = sys::listen_unix(folder_ / qemu::kMonitorSocket);
+  const sys::Fd link = sys::listen_unix(folder_ / qemu::kLinkSocket);
+  const sys::Fd devices = sys::open_file(sys::path_of(snapshot_.memory.devices), O_RDONLY);
+  const sys::Fd tap = open_unnamed_tap();
+  // No stderr: outside the jail, QEMU complains each time that it cannot punch a hole in the snapshot.
+  sys::Process process = sys::spawn(
+      qemu::command_line(layout, snapshot_.size, accelerator, host_.settings.rate_limits),
+      {-1, -1, -1, monitor.get(), link.get(), snapshot_.memory.memory.get(), devices.get(), tap.get()});
+  auto machine = std::make_unique<qemu::QemuMachine>(
+      host_.loop, host_.workers, qemu::QemuMachine::Parts{.folder = folder_, .process = std::move(process)});
+  co_await machine->load_devices(6);
+  machine_ = std::move(machine);
+}
+
+Task<> BareVm::restore_firecracker() {
+  namespace firecracker = engine::firecracker;
+  static const fs::path kProgram = firecracker::find_firecracker().path;
+  // The snapshot names its files relative to the working directory.
+  fs::create_directory(folder_ / firecracker::kRunFolder);
+  fs::create_symlink(snapshot_.image.disk(), folder_ / engine::kTemplateInJail);
+  fs::current_path(folder_);
+  sys::Fd console = firecracker::make_output_pipe();
+  sys::Fd log = firecracker::make_output_pipe();
+  sys::Process process = sys::spawn(firecracker::command_line(kProgram),
+                                    {-1, console.get(), console.get(), log.get(),
+                                     snapshot_.memory.memory.get(), snapshot_.memory.devices.get()});
+  fs::current_path("/");
+  auto machine = std::make_unique<firecracker::FirecrackerMachine>(
+      host_.loop, host_.workers,
+      firecracker::FirecrackerMachine::Parts{std::move(process), std::move(console), std::move(log)});
+  json::object request = firecracker::restore_request();
+  request["network_overrides"].emplace_array().push_back(
+      {{"iface_id", "net"}, {"host_dev_name", "t" + sys::random_hex(6)}});
+  co_await machine->request("PUT", "/snapshot/load", std::move(request));
+  machine_ = std::move(machine);
+}
+
+Task<Deadline> BareVm::start_and_echo() {
+  const fs::path scratch = folder_ / engine::kScratchInJail;
+  fs::create_directories(scratch.parent_path());
+  sys::copy_sparse(snapshot_.scratch_disk.get(), sys::open_file(scratch, O_WRONLY | O_CREAT).get());
+  Task<> restore = host_.engine.name() == engine::kFirecracker ? restore_firecracker() : restore_qemu();
+  co_await std::move(restore);
   tasks_.spawn(carry_link());
 
   model::AttachRequest request{.process_id = "echo"};

@@ -2,12 +2,11 @@
 
 #include <memory>
 
-#include "engine/qemu/engine.h"
 #include "node/templates.h"
 
 namespace paddock::bench {
 
-// The baseline: QEMU driven directly, with Paddock's own snapshot and command line. There is no server,
+// The baseline: the VMM driven directly, with Paddock's own snapshot and command line. There is no server,
 // store, jail, pool or identity message.
 class BareVm {
  public:
@@ -18,12 +17,14 @@ class BareVm {
   Task<> destroy();
 
  private:
+  Task<> restore_qemu();
+  Task<> restore_firecracker();
   Task<> carry_link();
 
   node::Host& host_;
   const node::BootSnapshot& snapshot_;
   fs::path folder_;
-  std::unique_ptr<engine::qemu::QemuMachine> machine_;
+  std::unique_ptr<engine::Machine> machine_;
   std::shared_ptr<link::Connection> connection_ = std::make_shared<link::Connection>();
   sys::TaskGroup tasks_;
 };

@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "cli/lifecycle.h"
+#include "cli/stack.h"
 #include "jail/jail.h"
 #include "rows.h"
 #include "sys/ids.h"
@@ -30,7 +31,7 @@ Task<> measure_rows(node::Host& host, node::Templates& templates, std::vector<Ro
   for (const Row& row : rows) {
     cli::tell(fmt::format("measuring {}", row.name));
     report.set_row(std::string(row.name));
-    Server server(host.loop, host.settings.machines_folder / row.name, row.pool_size);
+    Server server(host.loop, host.settings.machines_folder / row.name, host.engine.name(), row.pool_size);
     Bench bench{host, *snapshot, server, report};
     co_await sys::finally(row.measure(bench), server.stop());
   }
@@ -50,12 +51,13 @@ Task<> run(cli::Context& context, std::vector<std::string_view> arguments) {
   // Beside the build, as /tmp may be in memory, where a commit costs nothing.
   const fs::path folder = sys::own_program().parent_path() / ("bench-" + sys::random_hex(4));
   sys::make_private_directory(folder);
-  sys::Workers workers(2);
-  engine::qemu::QemuEngine engine(context.loop, workers);
-  node::Host host{context.loop,
-                  workers,
-                  engine,
-                  {.machines_folder = folder, .cache_folder = paths.cache, .agent_program = paths.agent}};
+  context.paths = paths;
+  const cli::Config config = cli::Config::load(paths);
+  cli::Platform platform;
+  co_await platform.discover(context, config, folder);
+  sys::make_private_directory(platform.settings.machines_folder);
+  node::Host host{context.loop, platform.workers, *platform.choice.engine, platform.settings};
+  cli::tell("the engine is " + host.engine.name());
   node::Templates templates(host);
   Report report;
   co_await cli::until_signal(context,

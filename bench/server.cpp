@@ -12,10 +12,11 @@ constexpr Duration kPatience = 5min;
 
 std::string paddock_program() { return sys::own_program().parent_path() / "paddock"; }
 
-sys::Process start_server(const fs::path& home, std::size_t pool_size) {
+sys::Process start_server(const fs::path& home, const std::string& engine, std::size_t pool_size) {
   sys::make_private_directory(home);
-  sys::write_file(home / "config.toml",
-                  fmt::format("pool.size = {}\nadmission.memory_overcommit = 1000\n", pool_size));
+  sys::write_file(
+      home / "config.toml",
+      fmt::format("engine = '{}'\npool.size = {}\nadmission.memory_overcommit = 1000\n", engine, pool_size));
   ::setenv("PADDOCK_HOME", home.c_str(), 1);  // For the CLI too.
   return sys::spawn({paddock_program(), "serve", "--listen", "127.0.0.1:0"}, {-1, -1, -1});
 }
@@ -27,9 +28,9 @@ Duration guest_time_in(std::string_view timing) {
 
 }  // namespace
 
-Server::Server(Loop& loop, fs::path home, std::size_t pool_size)
+Server::Server(Loop& loop, fs::path home, const std::string& engine, std::size_t pool_size)
     : home_(std::move(home)),
-      process_(start_server(home_, pool_size)),
+      process_(start_server(home_, engine, pool_size)),
       api_(loop, cli::require_server({.home = home_})) {}
 
 Task<> Server::wait_for_full_pool() {

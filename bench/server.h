@@ -21,7 +21,7 @@ struct Created {
 // A real `paddock serve`, used through its public API.
 class Server {
  public:
-  Server(Loop& loop, fs::path home, std::size_t pool_size);
+  Server(Loop& loop, fs::path home, const std::string& engine, std::size_t pool_size);
 
   const fs::path& home() const { return home_; }
 

@@ -36,7 +36,8 @@ std::optional<ServerAddress> find_server(const Paths& paths) {
     return ServerAddress{*url, *key};
   }
   // The lock proves that the address is our server's, and not a stranger's who took the port later.
-  for (const Deadline deadline = after(30s); sys::FileLock::is_held(paths.lock_file());) {
+  // A server's first start can take minutes, to try the engines.
+  for (const Deadline deadline = after(10min); sys::FileLock::is_held(paths.lock_file());) {
     if (const auto url = sys::read_file_if_exists(paths.url_file())) {
       return ServerAddress{std::string(sys::trim(*url)), key ? *key : read_key_file(paths.key_file())};
     }

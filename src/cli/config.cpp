@@ -43,6 +43,13 @@ Setter text_setting(std::string& target, std::vector<std::string_view> choices =
   };
 }
 
+Setter path_setting(std::optional<fs::path>& target) {
+  return [&target](const toml::node& node) -> std::optional<std::string> {
+    target = node.value_or(std::string());
+    return target->is_absolute() ? std::nullopt : std::optional("an absolute path");
+  };
+}
+
 Setter duration_setting(Duration& target) {
   return [&target](const toml::node& node) -> std::optional<std::string> {
     const auto value = model::parse_duration(node.value_or(std::string()));
@@ -55,7 +62,8 @@ Setter duration_setting(Duration& target) {
 
 std::map<std::string, Setter> setters_for(Config& config) {
   return {
-      {"engine", text_setting(config.engine, {"auto", "qemu-emulated"})},
+      {"engine",
+       text_setting(config.engine, {"auto", engine::kFirecracker, engine::kQemuKvm, engine::kQemuEmulated})},
       {"listen", text_setting(config.listen)},
       {"pool.size", number_setting<std::size_t>(config.node.pool_size, 0, 1024)},
       {"admission.memory_overcommit", number_setting(config.node.memory_overcommit, 0.01, 1000.0)},
@@ -63,6 +71,12 @@ std::map<std::string, Setter> setters_for(Config& config) {
       {"limits.max_cpus", number_setting(config.largest.cpus, 1U, 128U)},
       {"limits.max_memory_mib", number_setting(config.largest.memory_mib, 512U, 1U << 20)},
       {"limits.max_disk_mib", number_setting(config.largest.disk_mib, 1U, 1U << 22)},
+      {"limits.disk_mib_per_second", number_setting(config.node.rate_limits.disk_mib_per_second, 0.1, 1e6)},
+      {"limits.disk_operations_per_second",
+       number_setting(config.node.rate_limits.disk_operations_per_second, 10.0, 1e8)},
+      {"limits.network_mib_per_second",
+       number_setting(config.node.rate_limits.network_mib_per_second, 0.01, 1e6)},
+      {"limits.cgroup", path_setting(config.node.cgroup)},
       {"limits.guest_silence", duration_setting(config.node.guest_patience)},
       {"templates.unload_after", duration_setting(config.node.unload_after)},
   };

@@ -2,7 +2,6 @@
 
 #include <pwd.h>
 
-#include "engine/qemu/command_line.h"
 #include "image/base.h"
 #include "jail/jail.h"
 #include "sys/text.h"
@@ -86,7 +85,6 @@ Requirement requirement(std::string name, std::string remedy, const std::functio
 std::vector<Requirement> check_requirements(const Paths& paths, bool thorough) {
   const bool needs_template = !has_template(paths);
   std::vector<Requirement> all{
-      program(engine::qemu::kProgram, "qemu-system-x86"),
       program("mke2fs", "e2fsprogs"),
       requirement("paddock-guest", "keep it in the same folder as paddock (`./dev build` makes both)",
                   [&] {

@@ -17,6 +17,7 @@ class RunFolder {
     for (const fs::path& other : fs::directory_iterator(runs)) remove_if_abandoned(other);
     sys::make_private_directory(path_);
     lock_ = sys::FileLock::try_acquire(path_ / "lock");
+    sys::make_private_directory(path_ / "machines");
   }
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
@@ -28,10 +29,10 @@ class RunFolder {
   const fs::path& path() const { return path_; }
 
  private:
-  // A run makes its database only once it holds its lock, and its VMM dies with it.
+  // A run makes its machines' folder only once it holds its lock, and its VMM dies with it.
   static void remove_if_abandoned(const fs::path& folder) {
     std::error_code ignored;
-    if (fs::exists(folder / "paddock.db", ignored) && !sys::FileLock::is_held(folder / "lock")) {
+    if (fs::exists(folder / "machines", ignored) && !sys::FileLock::is_held(folder / "lock")) {
       fs::remove_all(folder, ignored);
     }
   }
@@ -74,7 +75,19 @@ Task<> run_alone(Context& context, const Run& options, int& code) {
   config.node.sandboxes_die_with_server = true;
   require_usable_host(context.paths);
   const RunFolder folder(context.paths.home / "runs");
-  Stack stack(context.loop, config, folder.path());
+  Platform platform;
+  const std::optional<int> signal =
+      co_await until_signal(context, platform.discover(context, config, folder.path()));
+  if (signal) {
+    code = 128 + *signal;
+    co_return;
+  }
+  // A script's stderr is the command's, so it is told only when this is news.
+  if (platform.fell_back_to_emulation() && (platform.choice.is_new || ::isatty(STDERR_FILENO) == 1)) {
+    tell(fmt::format("emulating the CPU, which is slow and a weaker boundary (see `paddock doctor`); {}",
+                     platform.choice.passed_over.back()));
+  }
+  Stack stack(context.loop, config, platform);
   co_await sys::finally(run_on(context, stack, options, code), stack.stop());
 }
 

@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "cli/lifecycle.h"
 #include "cli/requirements.h"
 #include "cli/stack.h"
 #include "http/client.h"
@@ -8,20 +9,22 @@
 namespace paddock::cli {
 namespace {
 
-sys::TcpListener listen_on(const std::string& address, const Config& config) {
+sys::TcpListener listen_on(const std::string& address) {
   http::Origin origin;
   try {
     origin = http::parse_origin("http://" + address);
   } catch (const Error&) {
     throw Error(ErrorKind::invalid, "cannot listen on {}: that is not HOST:PORT", sys::quote(address));
   }
-  sys::TcpListener listener = sys::listen_tcp(origin.host, origin.port);
-  if (!listener.loopback && config.engine == "auto") {
-    throw Error(ErrorKind::failed_precondition,
-                "beyond loopback, emulation must be chosen by name: read docs/security.md, then set "
-                "engine = \"qemu-emulated\" in config.toml");
-  }
-  return listener;
+  return sys::listen_tcp(origin.host, origin.port);
+}
+
+void log_platform(const Platform& platform) {
+  for (const std::string& reason : platform.choice.passed_over) log::info("passing over {}", reason);
+  log::write(platform.fell_back_to_emulation() ? log::Level::warning : log::Level::info,
+             fmt::format("the engine is {}; `paddock doctor` says what it protects against",
+                         platform.choice.engine->name()));
+  if (!platform.settings.cgroup) log::warning("sandboxes have no cgroup limits: {}", platform.why_no_cgroups);
 }
 
 Task<> serve_until_stopped(Context& context, Stack& stack, sys::TcpListener listener) {
@@ -45,11 +48,21 @@ Task<int> execute(Context& context, Serve options) {
   const auto lock = sys::FileLock::try_acquire(paths.lock_file());
   if (!lock) throw Error(ErrorKind::conflict, "a server is already running for {}", paths.home.native());
   fs::remove(paths.url_file());
-  sys::TcpListener listener = listen_on(options.listen.value_or(config.listen), config);
+  sys::TcpListener listener = listen_on(options.listen.value_or(config.listen));
 
+  Platform platform;
+  const std::optional<int> signal =
+      co_await until_signal(context, platform.discover(context, config, paths.home));
+  if (signal) co_return 128 + *signal;
+  if (platform.fell_back_to_emulation() && !listener.loopback) {
+    throw Error(ErrorKind::failed_precondition,
+                "there is no usable KVM ({}), and beyond loopback emulation must be chosen by name: read "
+                "docs/security.md, then set engine = \"qemu-emulated\" in config.toml",
+                platform.choice.passed_over.back());
+  }
   log::to_stderr();
-  log::info("the engine is qemu-emulated; `paddock doctor` says what it protects against");
-  Stack stack(context.loop, config, paths.home);
+  log_platform(platform);
+  Stack stack(context.loop, config, platform);
   co_await sys::finally(serve_until_stopped(context, stack, std::move(listener)), stack.stop());
   fs::remove(paths.url_file());
   co_return 0;

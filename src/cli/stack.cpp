@@ -1,27 +1,30 @@
 #include "cli/stack.h"
 
-#include <thread>
-
-#include "engine/qemu/engine.h"
+#include "jail/cgroup.h"
 #include "store/schema.h"
 #include "store/sqlite.h"
 
 namespace paddock::cli {
-namespace {
 
-node::Settings with_machines_in(node::Settings settings, const fs::path& state) {
+Task<> Platform::discover(Context& context, const Config& config, fs::path state_folder) {
+  state = std::move(state_folder);
+  settings = config.node;
   settings.machines_folder = state / "machines";
-  return settings;
+  try {
+    settings.cgroup = jail::prepare_cgroup_parent(config.node.cgroup);
+  } catch (const Error& error) {
+    if (config.node.cgroup) throw;  // The operator has asked for it.
+    why_no_cgroups = error.what();
+  }
+  image::Progress progress = [&context](std::string_view text) { context.show_progress(text); };
+  choice = co_await node::choose_engine(context.loop, workers, config.engine, settings, std::move(progress));
+  context.end_progress();
 }
 
-}  // namespace
-
-Stack::Stack(Loop& loop, const Config& config, const fs::path& state)
-    : workers_(std::clamp(std::thread::hardware_concurrency(), 4U, 16U)),
-      database_(store::open_sqlite(state / "paddock.db")),
+Stack::Stack(Loop& loop, const Config& config, Platform& platform)
+    : database_(store::open_sqlite(platform.state / "paddock.db")),
       store_(*database_),
-      engine_(std::make_unique<engine::qemu::QemuEngine>(loop, workers_)),
-      node_(loop, *engine_, workers_, with_machines_in(config.node, state)),
+      node_(loop, *platform.choice.engine, platform.workers, platform.settings),
       services_(loop, store_, node_, config.largest),
       api_(services_),
       http_(loop, api_) {}

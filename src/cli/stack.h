@@ -1,18 +1,35 @@
 #pragma once
 
 #include <memory>
+#include <thread>
 
 #include "api/native/api.h"
-#include "cli/config.h"
+#include "cli/context.h"
+#include "node/engine_choice.h"
 #include "node/local_node.h"
 
 namespace paddock::cli {
 
+// What this host offers to run VMs with.
+struct Platform {
+  // `state_folder` is one that this process has to itself. It may try engines, and shows its progress.
+  Task<> discover(Context& context, const Config& config, fs::path state_folder);
+
+  bool fell_back_to_emulation() const {
+    return !choice.passed_over.empty() && choice.engine->name() == engine::kQemuEmulated;
+  }
+
+  sys::Workers workers{std::clamp(std::thread::hardware_concurrency(), 4U, 16U)};
+  fs::path state;
+  node::Settings settings;
+  node::EngineChoice choice;
+  std::string why_no_cgroups;
+};
+
 // A whole single-machine server. The members, in order, are the architecture.
 class Stack {
  public:
-  // `state` is a folder that this process has to itself.
-  Stack(Loop& loop, const Config& config, const fs::path& state);
+  Stack(Loop& loop, const Config& config, Platform& platform);
 
   // Takes over what an earlier server left. Call `stop` afterwards, even if this fails.
   Task<> start(std::string api_key);
@@ -21,10 +38,8 @@ class Stack {
   http::Server& http() { return http_; }
 
  private:
-  sys::Workers workers_;
   std::unique_ptr<store::Database> database_;
   store::Store store_;
-  std::unique_ptr<engine::Engine> engine_;
   node::LocalNode node_;
   control::Services services_;
   api::native::Api api_;

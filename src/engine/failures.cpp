@@ -30,6 +30,12 @@ model::Failure explain_vmm_exit(const std::optional<sys::ExitStatus>& status, st
   return {model::FailureReason::vmm_exited, message};
 }
 
+model::Failure explain_disk_fault(bool disk_full) {
+  if (disk_full)
+    return {model::FailureReason::host_disk_full, "the host's disk had no room for the guest's write"};
+  return {model::FailureReason::host_disk_error, "the host could not read or write the guest's disk"};
+}
+
 model::Failure explain_guest_silence(std::string_view console) {
   if (last_line_with(console, "Kernel panic")) return explain_guest_shutdown(console);
   return {model::FailureReason::guest_unresponsive, "the guest has stopped answering"};
@@ -42,7 +48,7 @@ void keep_tail(std::string& console, std::string_view more) {
 
 model::Failure explain_guest_shutdown(std::string_view console) {
   const auto panic = last_line_with(console, "Kernel panic");
-  if (!panic && last_line_with(console, "reboot: Power down")) {
+  if (!panic && last_line_with(console, "reboot: Power ")) {
     return {model::FailureReason::guest_powered_off, "the guest powered itself off"};
   }
   if (!panic) return {model::FailureReason::guest_rebooted, "the guest reset itself"};

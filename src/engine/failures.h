@@ -16,6 +16,8 @@ std::uint64_t host_memory_kills();
 model::Failure explain_vmm_exit(const std::optional<sys::ExitStatus>& status, std::string_view output,
                                 std::uint64_t memory_kills_at_start);
 
+model::Failure explain_disk_fault(bool disk_full);
+
 // The guest's agent has stopped answering, though its VMM has not.
 model::Failure explain_guest_silence(std::string_view console);
 

@@ -52,7 +52,7 @@ std::pair<const char*, const char*> find_template_and_scratch() {
 void switch_root() {
   const auto [template_disk, scratch_disk] = find_template_and_scratch();
   mount_at(template_disk, "/template", "ext4", MS_RDONLY | MS_NOATIME);
-  mount_at(scratch_disk, "/scratch", "ext4", MS_NOATIME, "discard");
+  mount_at(scratch_disk, "/scratch", "ext4", MS_NOATIME);
   fs::create_directories("/scratch/upper");
   fs::create_directories("/scratch/work");
   // Without redirect_dir, renaming one of the template's folders fails.

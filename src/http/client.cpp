@@ -5,11 +5,6 @@
 #include "http/reader.h"
 
 namespace paddock::http {
-namespace {
-
-constexpr std::size_t kMaxWholeBody = 32 * kMiB;
-
-}  // namespace
 
 Origin parse_origin(std::string_view url) {
   const auto parsed = boost::urls::parse_uri(url);
@@ -40,9 +35,6 @@ Task<Response> Client::send(const ClientRequest& request, Deadline deadline) {
   auto& reader = state_->reader.emplace(state_->socket, state_->buffer);
   co_await state_->socket.write(bytes, deadline);
   co_await reader.read_head(deadline);
-  if (reader.parser.content_length().value_or(0) > kMaxWholeBody) {
-    throw Error(ErrorKind::too_large, "the server's answer is too large");
-  }
   Response response;
   response.status = static_cast<int>(reader.parser.get().result_int());
   response.headers = reader.headers();
@@ -55,9 +47,11 @@ Task<std::string> Client::read_some(Deadline deadline) {
   co_return reader.take_body();
 }
 
-Task<std::string> Client::read_all(Deadline deadline) {
+Task<std::string> Client::read_all(Deadline deadline, std::size_t limit) {
   auto& reader = state_->reader.value();
-  reader.parser.body_limit(kMaxWholeBody);
+  if (reader.parser.content_length().value_or(0) > limit)
+    throw Error(ErrorKind::too_large, "the answer is too large");
+  reader.parser.body_limit(limit);
   while (!reader.parser.is_done()) co_await reader.advance(deadline);
   co_return reader.take_body();
 }

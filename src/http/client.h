@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "http/message.h"
-#include "sys/fd.h"
+#include "sys/files.h"
 
 namespace paddock::http {
 
@@ -32,7 +32,7 @@ class Client {
   Task<Response> send(const ClientRequest& request, Deadline deadline);
   // Empty at the end of the body.
   Task<std::string> read_some(Deadline deadline);
-  Task<std::string> read_all(Deadline deadline);
+  Task<std::string> read_all(Deadline deadline, std::size_t limit = 32 * kMiB);
   bool reusable() const;
 
  private:

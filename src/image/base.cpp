@@ -45,8 +45,9 @@ Manifest base_manifest() {
 }
 
 std::string base_entry_name() {
-  return "base-" +
-         sys::sha256_hex(sys::encode(mmdebstrap_command()) + sys::encode(base_manifest())).substr(0, 16);
+  return "base-" + sys::sha256_hex(fmt::format("{} {} {}", sys::encode(mmdebstrap_command()),
+                                               sys::encode(base_manifest()), kBootModules))
+                       .substr(0, 16);
 }
 
 // Turns mmdebstrap's log into a few steps, and keeps its end for an error message.

@@ -26,7 +26,8 @@ std::string unpack_kernel(std::string_view vmlinuz) {
 std::vector<std::string> boot_modules(std::string_view dependencies) {
   std::vector<std::string> ordered;
   // A module that has no line is built in.
-  for (const char* wanted : {"/virtio_mmio.ko", "/virtio_blk.ko", "/virtio_net.ko", "/overlay.ko"}) {
+  for (const std::string_view name : sys::split(kBootModules, ' ')) {
+    const std::string wanted = fmt::format("/{}.ko", name);
     for (const std::string_view line : sys::split(dependencies, '\n')) {
       const std::string_view module = line.substr(0, line.find(':'));
       if (module.find(wanted) == std::string_view::npos || module == line) continue;

@@ -3,6 +3,7 @@
 #include <grp.h>
 #include <linux/capability.h>
 #include <linux/if_tun.h>
+#include <linux/sched.h>
 #include <linux/securebits.h>
 #include <net/if.h>
 #include <poll.h>
@@ -14,6 +15,7 @@
 
 #include <csignal>
 
+#include "jail/cgroup.h"
 #include "jail/helper_protocol.h"
 #include "jail/root.h"
 #include "jail/seccomp.h"
@@ -36,13 +38,18 @@ void map_own_ids(uid_t uid, gid_t gid) {
 }
 
 // The device stays down, in a namespace with no other link and no route.
-void open_tap(int as_fd) {
+void make_tap(Tap kind, int as_fd, uid_t owner) {
   const sys::Fd tap = sys::open_file("/dev/net/tun", O_RDWR);
   ifreq request{};
-  std::string_view("tap0").copy(request.ifr_name, IFNAMSIZ - 1);
+  std::string_view(kTapName).copy(request.ifr_name, IFNAMSIZ - 1);
   request.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR;
   sys::check(::ioctl(tap.get(), TUNSETIFF, &request), "make a tap device");
-  sys::check(::dup3(tap.get(), as_fd, 0), "place the tap device");
+  if (kind == Tap::as_next_descriptor) {
+    sys::check(::dup3(tap.get(), as_fd, 0), "place the tap device");
+  } else {
+    sys::check(::ioctl(tap.get(), TUNSETOWNER, owner), "hand over the tap device");
+    sys::check(::ioctl(tap.get(), TUNSETPERSIST, 1), "keep the tap device");
+  }
 }
 
 void become(uid_t uid) {
@@ -86,8 +93,8 @@ struct Caller {
   sys::write_file("/proc/self/oom_score_adj", "1000");
   sys::check(::setsid(), "make a session");
   sys::check(::sethostname("jail", 4), "set the host name");
-  if (spec.tap) open_tap(kFirstFd + request.fd_count);
-  enter_private_root(spec.mounts, own_uid);
+  if (spec.tap != Tap::none) make_tap(spec.tap, kFirstFd + request.fd_count, own_uid.value_or(kInnerUid));
+  enter_private_root(spec, own_uid);
   sys::check(::dup2(sys::open_file("/dev/null", O_RDONLY).get(), STDIN_FILENO), "close stdin");
   sys::check(::dup2(STDERR_FILENO, STDOUT_FILENO), "redirect stdout");
 
@@ -115,10 +122,15 @@ struct Caller {
 void start_child(const HelperRequest& request, const sys::Fd& report) {
   const Caller caller;
   sys::Pipe go_ahead = sys::make_pipe();
-  const long flags = CLONE_PARENT | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWNET | CLONE_NEWUTS |
-                     CLONE_NEWCGROUP | (caller.has_own_uids ? 0 : CLONE_NEWUSER);
+  const sys::Fd cgroup =
+      request.spec.cgroup ? make_cgroup(*request.spec.cgroup, request.spec.cgroup_limits) : sys::Fd();
+  clone_args arguments{};
+  arguments.flags = CLONE_PARENT | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWNET | CLONE_NEWUTS |
+                    CLONE_NEWCGROUP | (caller.has_own_uids ? 0 : CLONE_NEWUSER) |
+                    (cgroup ? CLONE_INTO_CGROUP : 0);
+  arguments.cgroup = cgroup ? cgroup.get() : 0;
   const auto pid =
-      static_cast<pid_t>(sys::check(::syscall(SYS_clone, flags | SIGCHLD, 0, 0, 0, 0), "make namespaces"));
+      static_cast<pid_t>(sys::check(::syscall(SYS_clone3, &arguments, sizeof arguments), "make namespaces"));
   if (pid == 0) {
     go_ahead.writer = sys::Fd();
     const auto host_pid = sys::parse_number<pid_t>(sys::read_all(go_ahead.reader.get()));

@@ -40,6 +40,11 @@ std::vector<Syscall> allow(std::string_view names);
 // One family of requests, such as 'T' for terminals and tap devices.
 Syscall allow_ioctls(std::uint8_t family);
 
+// A tap device in the jail's network namespace, which the program gets open or opens itself.
+enum class Tap : std::uint8_t { none, as_next_descriptor, by_name };
+BOOST_DESCRIBE_ENUM(Tap, none, as_next_descriptor, by_name)
+constexpr const char* kTapName = "tap0";
+
 struct Spec {
   std::vector<std::string> argv;  // The first is a path inside the jail.
   std::vector<Mount> mounts;
@@ -49,10 +54,16 @@ struct Spec {
   std::string pid_file;
   // Whether it dies with the thread that starts it.
   bool dies_with_caller = false;
-  // Makes a tap device in the jail's network namespace, as the descriptor after those passed.
-  bool tap = false;
+  Tap tap = Tap::none;
+  // If not zero, the size of a writable /run in memory.
+  std::uint64_t run_folder_size = 0;
+  // A cgroup to make and start in, with the values of its control files.
+  std::optional<std::string> cgroup;
+  std::map<std::string, std::string> cgroup_limits;
 };
-BOOST_DESCRIBE_STRUCT(Spec, (), (argv, mounts, syscalls, max_file_size, pid_file, dies_with_caller, tap))
+BOOST_DESCRIBE_STRUCT(Spec, (),
+                      (argv, mounts, syscalls, max_file_size, pid_file, dies_with_caller, tap,
+                       run_folder_size, cgroup, cgroup_limits))
 
 // The program's first descriptor after stdin, stdout and stderr.
 constexpr int kFirstFd = 3;

@@ -11,6 +11,10 @@
 
 namespace paddock::model {
 
+// The link's port on engines that have vsock, and the kernel argument that tells the agent to listen there.
+constexpr unsigned kLinkVsockPort = 1;
+constexpr const char* kVsockVariable = "paddock_vsock";
+
 struct Size {
   std::uint32_t cpus = 2;
   std::uint32_t memory_mib = 1024;

@@ -19,6 +19,8 @@ struct Settings {
   Duration admission_patience = 5s;
   Duration unload_after = 5min;
   Duration guest_patience = 2min;
+  engine::RateLimits rate_limits;
+  std::optional<fs::path> cgroup;  // Where each VM gets a cgroup of its own.
   // For a server that lives for one command. Otherwise sandboxes outlive the server.
   bool sandboxes_die_with_server = false;
 };

@@ -1,7 +1,7 @@
 #include "node/resources.h"
 
+#include "jail/cgroup.h"
 #include "sys/error.h"
-#include "sys/text.h"
 
 namespace paddock::node {
 namespace {
@@ -13,29 +13,10 @@ std::uint64_t meminfo_bytes(std::string_view name) {
   return sys::find_counter(sys::read_file("/proc/meminfo"), name).value() * kKiB;
 }
 
-std::uint64_t lowest_limit(const fs::path& hierarchy, fs::path group, const char* file) {
-  std::uint64_t lowest = UINT64_MAX;
-  for (;; group = group.parent_path()) {
-    const std::string text = sys::read_file_if_exists(hierarchy / group.relative_path() / file).value_or("");
-    lowest = std::min(lowest, sys::parse_number<std::uint64_t>(sys::trim(text)).value_or(UINT64_MAX));
-    if (!group.has_relative_path()) return lowest;
-  }
-}
-
 }  // namespace
 
 std::uint64_t host_memory_mib() {
-  std::uint64_t bytes = meminfo_bytes("MemTotal:");
-  const std::string groups = sys::read_file("/proc/self/cgroup");
-  for (const std::string_view line : sys::split(groups, '\n')) {
-    const auto fields = sys::split(line, ':');
-    if (fields.size() != 3) continue;
-    if (fields[1].empty()) bytes = std::min(bytes, lowest_limit("/sys/fs/cgroup", fields[2], "memory.max"));
-    if (fields[1] == "memory") {
-      bytes = std::min(bytes, lowest_limit("/sys/fs/cgroup/memory", fields[2], "memory.limit_in_bytes"));
-    }
-  }
-  return bytes / kMiB;
+  return std::min(meminfo_bytes("MemTotal:"), jail::own_memory_limit().value_or(UINT64_MAX)) / kMiB;
 }
 
 void require_headroom(const fs::path& machines_folder) {

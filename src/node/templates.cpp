@@ -17,7 +17,7 @@ constexpr const char* kMemoryFile = "memory";
 constexpr const char* kDevicesFile = "devices";
 constexpr const char* kScratchFile = "scratch.ext4";
 
-// A VMM may open a file that it maps for writing, even to map it privately. Only a seal stops that.
+// A jail can open any descriptor that it is given for writing. Only a seal stops that.
 sys::Fd load_sealed(const fs::path& path) {
   sys::Fd file = sys::make_memory_file(path.filename().c_str());
   sys::copy_sparse(sys::open_file(path, O_RDONLY).get(), file.get());
@@ -30,18 +30,15 @@ Task<> boot_and_capture(Host& host, Vm& vm, const image::Image& image, model::Si
   co_await vm.boot(image, size);
   co_await vm.warm_up(image);
   co_await vm.agent()->settle(after(1min));
-  co_await vm.disconnect();
-  co_await vm.machine().pause();
 
   const auto create = [&](const char* name) { return sys::open_file(draft / name, O_WRONLY | O_CREAT); };
-  // The VMM gets no descriptor for a file in the cache.
-  const sys::Fd devices = sys::make_memory_file(kDevicesFile);
   const sys::Fd memory = create(kMemoryFile);
-  co_await vm.machine().capture(memory, devices);
-  co_await host.workers.run([&] {
-    sys::copy_sparse(devices.get(), create(kDevicesFile).get());
-    sys::copy_sparse(sys::open_file(vm.scratch_disk(), O_RDONLY).get(), create(kScratchFile).get());
-  });
+  fs::permissions(draft / kMemoryFile, fs::perms(0444));  // For jails under other uids.
+  const sys::Fd scratch = create(kScratchFile);
+  const sys::Fd devices =
+      sys::make_memory_file(kDevicesFile);  // The VMM may get this one, so it is not the cache's.
+  co_await vm.capture(memory, devices, scratch);
+  co_await host.workers.run([&] { sys::copy_sparse(devices.get(), create(kDevicesFile).get()); });
 }
 
 }  // namespace
@@ -87,7 +84,9 @@ std::string Templates::progress(model::Size size) const {
 
 Task<> Templates::restore(Vm& vm, model::Size size) {
   std::shared_ptr<const BootSnapshot> snapshot = co_await get(size);
-  if (!fs::exists(snapshot->image.disk())) {  // The cache was cleared.
+  const auto& memory_file = snapshot->memory.memory_file;
+  if (!fs::exists(snapshot->image.disk()) ||
+      (memory_file && !fs::exists(*memory_file))) {  // The cache was cleared.
     unload(snapshot.get());
     snapshot = co_await get(size);
   }
@@ -109,7 +108,8 @@ Task<> Templates::fill(model::Size size, std::shared_ptr<Entry> entry) {
     entry->snapshot = co_await load(size, *entry);
     tasks_.spawn(unload_when_idle(entry));
   } catch (const std::exception& error) {
-    entry->error = Error(ErrorKind::internal, "{}", error.what());
+    const auto* ours = dynamic_cast<const Error*>(&error);
+    entry->error = ours != nullptr ? *ours : Error(ErrorKind::internal, "{}", error.what());
     entries_.erase(size);
   }
   entry->progress.clear();
@@ -148,8 +148,11 @@ Task<std::shared_ptr<const BootSnapshot>> Templates::load(model::Size size, Entr
   };
   const fs::path folder = co_await cache_.get(name, make, booting);
   co_await host_.workers.run([&] {
-    snapshot->memory = {.memory = load_sealed(folder / kMemoryFile),
-                        .devices = load_sealed(folder / kDevicesFile)};
+    engine::MemoryImage& image = snapshot->memory;
+    if (host_.engine.maps_read_only_files()) image.memory_file = folder / kMemoryFile;
+    image.memory =
+        image.memory_file ? sys::open_file(*image.memory_file, O_RDONLY) : load_sealed(folder / kMemoryFile);
+    image.devices = load_sealed(folder / kDevicesFile);
     snapshot->scratch_disk = sys::open_file(folder / kScratchFile, O_RDONLY);
   });
   co_await cache_.prune(kCachedSnapshots);

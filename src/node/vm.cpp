@@ -1,8 +1,10 @@
 #include "node/vm.h"
 
+#include "engine/engines.h"
 #include "engine/failures.h"
 #include "image/ext4.h"
 #include "image/kernel.h"
+#include "jail/cgroup.h"
 #include "sys/ids.h"
 
 namespace paddock::node {
@@ -30,7 +32,8 @@ engine::MachineSpec Vm::spec_for(const image::Image& image, model::Size size) co
           .size = size,
           .template_disk = image.disk(),
           .scratch_disk = scratch_disk(),
-          .dies_with_server = host_.settings.sandboxes_die_with_server};
+          .dies_with_server = host_.settings.sandboxes_die_with_server,
+          .cgroup = host_.settings.cgroup ? std::optional(*host_.settings.cgroup / id_) : std::nullopt};
 }
 
 Task<> Vm::boot(const image::Image& image, model::Size size) {
@@ -54,7 +57,7 @@ Task<> Vm::restore(std::shared_ptr<const BootSnapshot> snapshot) {
 }
 
 void Vm::adopt() {
-  if (auto machine = host_.engine.adopt(folder_)) {
+  if (auto machine = engine::adopt_machine(host_.loop, host_.workers, folder_)) {
     supervise(std::move(machine));
   } else {
     fail({model::FailureReason::vmm_exited,
@@ -86,9 +89,40 @@ void Vm::set_held(bool held) {
 
 void Vm::supervise(std::unique_ptr<engine::Machine> machine) {
   machine_ = std::move(machine);
-  supervision_.spawn(carry_link());
+  connect_link();
   supervision_.spawn(watch_machine());
   supervision_.spawn(watch_agent());
+}
+
+void Vm::connect_link() { link_.emplace(host_.loop).spawn(carry_link()); }
+
+Task<> Vm::stop_supervising() {
+  if (link_) co_await link_->stop();
+  co_await supervision_.stop();
+}
+
+Task<> Vm::capture(const sys::Fd& memory, const sys::Fd& devices, const sys::Fd& scratch) {
+  capturing_ = true;
+  co_await link_->stop();
+  co_await sys::finally(save(memory, devices, scratch), carry_on());
+}
+
+Task<> Vm::save(const sys::Fd& memory, const sys::Fd& devices, const sys::Fd& scratch) {
+  co_await machine_->pause();
+  co_await machine_->capture(memory, devices);
+  co_await host_.workers.run(
+      [&] { sys::copy_sparse(sys::open_file(scratch_disk(), O_RDONLY).get(), scratch.get()); });
+}
+
+Task<> Vm::carry_on() {
+  capturing_ = false;
+  try {
+    co_await machine_->resume();
+    connect_link();
+  } catch (const Error& error) {
+    fail({model::FailureReason::vmm_exited,
+          fmt::format("the VMM cannot go on after a capture: {}", error.what())});
+  }
 }
 
 Task<> Vm::carry_link() {
@@ -116,8 +150,8 @@ Task<> Vm::watch_agent() {
     if (misses == 0 && !connection_->has_calls()) continue;
     try {
       const bool answered = co_await agent_->ping(after(interval));
-      misses = answered ? 0 : misses + 1;
-      if (answered) continue;
+      misses = answered || capturing_ ? 0 : misses + 1;
+      if (misses == 0) continue;
       const std::string console = co_await machine_->console();
       if (misses == kMostMisses) fail(engine::explain_guest_silence(console));
     } catch (const Error&) {
@@ -140,20 +174,24 @@ Task<bool> Vm::wait_for_failure(Deadline deadline) {
 
 Task<> Vm::halt() {
   connection_->close(model::not_running(sandbox_id_, model::SandboxState::deleting, std::nullopt));
-  co_await supervision_.stop();
+  co_await stop_supervising();
   if (machine_) co_await sys::shield(machine_->kill());
   machine_.reset();
+  if (host_.settings.cgroup)
+    co_await host_.workers.run([&] { jail::remove_cgroup(*host_.settings.cgroup / id_); });
   snapshot_.reset();
 }
 
 Task<> Vm::destroy() {
-  if (!machine_) machine_ = host_.engine.adopt(folder_);  // What a crash or a failed start left.
+  if (!machine_)
+    machine_ =
+        engine::adopt_machine(host_.loop, host_.workers, folder_);  // What a crash or a failed start left.
   co_await halt();
   co_await host_.workers.run([&] { fs::remove_all(folder_); });
 }
 
 Task<> Vm::release() {
-  co_await supervision_.stop();
+  co_await stop_supervising();
   if (machine_) co_await machine_->release();
 }
 

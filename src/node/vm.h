@@ -37,7 +37,9 @@ class Vm {
   const std::shared_ptr<link::Agent>& agent() const { return agent_; }
   // Runs the template's usual programs, and leaves the guest idle.
   Task<> warm_up(const image::Image& image);
-  Task<> disconnect() { return supervision_.stop(); }
+  // Saves it at one moment, and lets it go on. `memory` holds what it was restored from or last captured
+  // into, if anything; the other two are empty. Calls to the agent carry on afterwards.
+  Task<> capture(const sys::Fd& memory, const sys::Fd& devices, const sys::Fd& scratch);
 
   // Null before a restore.
   const BootSnapshot* snapshot() const { return snapshot_.get(); }
@@ -58,6 +60,10 @@ class Vm {
  private:
   engine::MachineSpec spec_for(const image::Image& image, model::Size size) const;
   void supervise(std::unique_ptr<engine::Machine> machine);
+  void connect_link();
+  Task<> stop_supervising();
+  Task<> save(const sys::Fd& memory, const sys::Fd& devices, const sys::Fd& scratch);
+  Task<> carry_on();
   Task<> carry_link();
   Task<> watch_machine();
   Task<> watch_agent();
@@ -72,7 +78,9 @@ class Vm {
   std::shared_ptr<link::Connection> connection_;
   std::shared_ptr<link::Agent> agent_;
   std::optional<model::Failure> failure_;
+  bool capturing_ = false;
   sys::Event failed_;
+  std::optional<sys::TaskGroup> link_;
   sys::TaskGroup supervision_;
 };
 

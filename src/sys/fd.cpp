@@ -8,6 +8,13 @@
 #include "sys/error.h"
 
 namespace paddock::sys {
+namespace {
+
+bool peer_has_gone(int cause) {
+  return cause == EPIPE || cause == ECONNRESET || cause == ETIMEDOUT || cause == ENOTCONN;
+}
+
+}  // namespace
 
 Pipe make_pipe() {
   std::array<int, 2> ends{};
@@ -20,14 +27,14 @@ void set_nonblocking(int fd) { check(::fcntl(fd, F_SETFL, O_NONBLOCK), "make a d
 std::optional<std::size_t> try_read(int fd, std::span<char> buffer) {
   const ssize_t count = ::read(fd, buffer.data(), buffer.size());
   if (count < 0 && errno == EAGAIN) return std::nullopt;
-  if (count < 0 && (errno == ECONNRESET || errno == ETIMEDOUT)) return 0;
+  if (count < 0 && peer_has_gone(errno)) return 0;
   return check(count, "read");
 }
 
 std::optional<std::size_t> try_write(int fd, std::string_view data) {
   const ssize_t count = ::write(fd, data.data(), data.size());
   if (count < 0 && errno == EAGAIN) return 0;
-  if (count < 0 && (errno == EPIPE || errno == ECONNRESET || errno == ETIMEDOUT)) return std::nullopt;
+  if (count < 0 && peer_has_gone(errno)) return std::nullopt;
   return check(count, "write");
 }
 

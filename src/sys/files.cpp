@@ -66,7 +66,7 @@ void make_private_directory(const fs::path& path) {
 }
 
 void copy_sparse(int from, int to) {
-  if (::ioctl(to, FICLONE, from) == 0) return;
+  if (::lseek(to, 0, SEEK_END) == 0 && ::ioctl(to, FICLONE, from) == 0) return;
   check(::ftruncate(to, check(::lseek(from, 0, SEEK_END), "measure a file")), "size a file");
   for (off_t offset = 0;;) {
     offset = ::lseek(from, offset, SEEK_DATA);

@@ -34,7 +34,8 @@ void sync_path(const fs::path& path);
 // Makes the missing parents too; the folder itself is open to its owner alone.
 void make_private_directory(const fs::path& path);
 
-// Copies into an empty file, keeping holes. Shares the blocks where the filesystem can.
+// Copies the parts of a file that hold data, and its size. Into an empty file, it shares the blocks where the
+// filesystem can.
 void copy_sparse(int from, int to);
 
 std::uint64_t allocated_bytes(const Fd& file);

@@ -51,6 +51,12 @@ Process::~Process() {
 
 void Process::signal(int number) const { ::syscall(SYS_pidfd_send_signal, pidfd_.get(), number, nullptr, 0); }
 
+Fd Process::open_proc_file(const fs::path& path, int flags) {
+  Fd file = open_file(fmt::format("/proc/{}", pid_) / path, flags);
+  if (has_ended(0s)) throw Error(ErrorKind::unavailable, "process {} has ended", pid_);
+  return file;
+}
+
 bool Process::has_ended(Duration patience) {
   pollfd ended{.fd = pidfd_.get(), .events = POLLIN, .revents = 0};
   if (::poll(&ended, 1, static_cast<int>(patience / 1ms)) != 1) return false;

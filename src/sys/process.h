@@ -31,17 +31,20 @@ class Process {
 
   pid_t pid() const { return pid_; }
   void signal(int number) const;
+  // Opens `path` below /proc/PID, and throws if the pid may have been another process's by then.
+  Fd open_proc_file(const fs::path& path, int flags);
 
   // The status is known only for a child of this process.
   Task<std::optional<ExitStatus>> wait(Deadline deadline);
   std::optional<ExitStatus> wait_blocking(Duration patience);
+
+  bool has_ended(Duration patience);
 
   // Lets it run on without an owner.
   void release() { pidfd_ = Fd(); }
 
  private:
   Process(pid_t pid, Fd pidfd) : pid_(pid), pidfd_(std::move(pidfd)) {}
-  bool has_ended(Duration patience);
 
   pid_t pid_;
   Fd pidfd_;

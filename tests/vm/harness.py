@@ -19,16 +19,23 @@ BUILD = Path(os.environ.get("PADDOCK_TEST_BUILD", ROOT / "build"))
 PADDOCK = BUILD / "paddock"
 OPENAPI = json.loads((ROOT / "src/api/native/openapi.json").read_text())
 # Generous, since guests are emulated and the machine may be busy. No test measures speed.
-PATIENCE = 120
+SLOWDOWN = int(os.environ.get("PADDOCK_TEST_SLOWDOWN", 1))
+PATIENCE = 120 * SLOWDOWN
+ENGINE = os.environ.get("PADDOCK_TEST_ENGINE", "qemu-emulated")
 MB = 1_000_000
 
 
-def wait_until(condition, what, patience=PATIENCE):
-    deadline = time.monotonic() + patience
+def wait_until(condition, what, seconds=120):
+    deadline = time.monotonic() + seconds * SLOWDOWN
     while not (result := condition()):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.02)
     return result
+
+
+def real_cache():
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "paddock"
+    return Path(os.environ.get("PADDOCK_CACHE", default))
 
 
 def validate(value, schema):
@@ -208,10 +215,10 @@ def proc_status(pid):
 class Home:
     """A PADDOCK_HOME, and the CLI on it."""
 
-    def __init__(self, home, config="", program=PADDOCK, wrapper=(), env=None):
+    def __init__(self, home, config="", program=PADDOCK, wrapper=(), env=None, engine=ENGINE):
         self.home = Path(home)
         self.home.mkdir(parents=True, exist_ok=True)
-        (self.home / "config.toml").write_text(config)
+        (self.home / "config.toml").write_text(f'engine = "{engine}"\n{config}')
         self.command = [*wrapper, str(program)]
         inherited = {k: v for k, v in os.environ.items() if k not in ("PADDOCK_URL", "PADDOCK_API_KEY")}
         self.env = {**inherited, "PADDOCK_HOME": str(home), **(env or {})}

@@ -1,7 +1,9 @@
 """Makes system calls as a live VMM, so that they meet its real namespaces, uid and seccomp filter."""
 
 import ctypes
+import errno
 import os
+import signal
 
 libc = ctypes.CDLL(None, use_errno=True)
 libc.ptrace.argtypes = [ctypes.c_long] * 2 + [ctypes.c_void_p] * 2
@@ -51,7 +53,7 @@ class Inside:
             self.ptrace(DETACH)
 
     def call(self, name, *arguments):
-        """Returns the result, which is minus the errno on failure, or None if the call was fatal."""
+        """Returns the result, which is minus the errno on failure, and EPERM for any refusal by seccomp."""
         registers = (ctypes.c_long * 27)(*self.saved)
         values = {"rax": NUMBERS[name], "orig_rax": -1, "rip": self.syscall_instruction}
         for i, (register, value) in enumerate(zip(("rdi", "rsi", "rdx", "r10", "r8", "r9"), arguments)):
@@ -65,8 +67,9 @@ class Inside:
         self.ptrace(SETREGS, registers)
         while registers[REGISTERS.index("rip")] == self.syscall_instruction:  # A signal may come first.
             self.ptrace(SINGLESTEP)
-            self.killed = not os.WIFSTOPPED(os.waitpid(self.pid, WAIT_ALL)[1])
-            if self.killed:
-                return None
+            status = os.waitpid(self.pid, WAIT_ALL)[1]
+            self.killed = not os.WIFSTOPPED(status)
+            if self.killed or os.WSTOPSIG(status) == signal.SIGSYS:  # The VMM's own filter.
+                return -errno.EPERM
             self.ptrace(GETREGS, registers)
         return registers[REGISTERS.index("rax")]

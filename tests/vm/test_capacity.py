@@ -96,6 +96,7 @@ def small_disk(tmp_path):
 
 
 @pytest.mark.root
+@pytest.mark.engine
 def test_when_the_hosts_disk_fills_the_server_lives(small_disk, own_server):
     server = own_server(home=small_disk / "home")
     writer, bystander = server.create(), server.create()

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from harness import PADDOCK, PATIENCE, Home, is_alive, vmm_pid, wait_until
+from harness import ENGINE, PADDOCK, PATIENCE, Home, is_alive, vmm_pid, wait_until
 
 
 @pytest.fixture(params=["server", "alone"])
@@ -158,7 +158,6 @@ def test_env_sets_up_a_shell_for_curl_and_the_cli(server, tmp_path):
         (["run", "--timeout", "30", "--", "true"], "not a duration"),
         (["run", "-e", "NOT_SET_HERE", "--", "true"], "NOT_SET_HERE"),
         (["serve", "--listen", "no address"], "HOST:PORT"),
-        (["serve", "--listen", "0.0.0.0:0"], "qemu-emulated"),
     ],
 )
 def test_mistakes_get_a_clear_message(alone, arguments, message):
@@ -169,7 +168,7 @@ def test_mistakes_get_a_clear_message(alone, arguments, message):
 def test_doctor_names_the_engine_and_each_remedy(alone, tmp_path):
     healthy = alone.cli("doctor")
     assert healthy.returncode == 0
-    assert b"Engine: qemu-emulated" in healthy.stdout and b"security boundary" in healthy.stdout
+    assert f"Engine: {ENGINE}".encode() in healthy.stdout and b"It protects against" in healthy.stdout
 
     bare = Home(tmp_path / "bare", "pool.sise = 1", env={"PATH": "/nowhere", "PADDOCK_CACHE": str(tmp_path)})
     sick = bare.cli("doctor")

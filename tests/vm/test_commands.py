@@ -22,6 +22,7 @@ def survivors(sandbox, pattern):
         ("kill -PIPE $$", 141, "signaled"),
     ],
 )
+@pytest.mark.engine
 def test_exit_codes(sandbox, script, code, status):
     ended = sandbox.run(script).exit
     assert (ended["exit_code"], ended["status"]) == (code, status)
@@ -33,6 +34,7 @@ def test_arguments_stay_as_they_are(sandbox):
     assert sandbox.run(["printf", "%s\\0", *arguments]).stdout.decode().split("\0")[:-1] == arguments
 
 
+@pytest.mark.engine
 def test_cwd_env_and_user(server):
     sandbox = server.create(env={"KEPT": "sandbox", "REPLACED": "sandbox"})
     show = "echo $(id -un) $PWD $HOME $KEPT $REPLACED"
@@ -70,6 +72,7 @@ def test_stdin_is_empty_unless_asked_for(sandbox):
     assert sandbox.run(["wc", "-c"], stdin=True).text == "0"
 
 
+@pytest.mark.engine
 def test_stdin_takes_binary_data_and_a_repeat_is_skipped(server, sandbox):
     data = random.Random(1).randbytes(5_000_000)
     stream = sandbox.start(["sha256sum"], open_stdin=True)
@@ -82,6 +85,7 @@ def test_stdin_takes_binary_data_and_a_repeat_is_skipped(server, sandbox):
     assert server.call("POST", path, b"late").details == {"reason": "stdin_closed"}
 
 
+@pytest.mark.engine
 def test_signal_reaches_the_process_group(server, sandbox):
     stream = sandbox.start("trap 'echo caught; exit 3' USR1; (echo ready; exec sleep 1001) & wait")
     stream.until("stdout")
@@ -95,6 +99,7 @@ def test_signal_reaches_the_process_group(server, sandbox):
 ESCAPING_TREE = "setsid sleep 1002 & (setsid sudo sleep 1002 >/dev/null 2>&1 &); trap '' TERM; sleep 1002"
 
 
+@pytest.mark.engine
 def test_kill_ends_the_whole_tree(server, sandbox):
     stream = sandbox.start(ESCAPING_TREE)
     wait_until(lambda: survivors(sandbox, "sleep 1002") == "3", "the tree to start")
@@ -134,6 +139,7 @@ def test_wait_for_pipes_waits_for_the_child(sandbox):
     assert sandbox.run("sleep 1004 &", wait_for_pipes=True, timeout="1s").exit["status"] == "timed_out"
 
 
+@pytest.mark.engine
 def test_a_command_outlives_its_client(server, sandbox):
     script = "echo before; until [ -e /tmp/go ]; do sleep 0.1; done; echo after; exit 9"
     stream = sandbox.start(script, key="outlives")
@@ -190,6 +196,7 @@ def test_clients_that_keep_leaving_do_not_wear_out_the_link(server, sandbox):
     assert sandbox.run(["echo", "hi"]).text == "hi"
 
 
+@pytest.mark.engine
 def test_deleting_the_sandbox_ends_its_streams(sandbox):
     stream = sandbox.start(["sleep", "1000"])
     stream.until("process_started")

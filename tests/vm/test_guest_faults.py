@@ -58,7 +58,8 @@ def test_killing_everything_spares_the_agent(sandbox):
 # Root can borrow the agent's descriptor for the link.
 GARBAGE = """
 import ctypes, os, time
-fd = next(int(n) for n in os.listdir('/proc/1/fd') if 'vport' in os.readlink('/proc/1/fd/' + n))
+links = {{int(n): os.readlink('/proc/1/fd/' + n) for n in os.listdir('/proc/1/fd')}}
+fd = max(n for n in links if 'vport' in links[n] or 'socket' in links[n])
 port = ctypes.CDLL(None).syscall(438, os.pidfd_open(1), fd, 0)
 os.write(port, {})
 time.sleep(1000)
@@ -80,6 +81,7 @@ time.sleep(1000)
     ],
     ids=["panic", "power-off", "reboot", "garbage", "false-acknowledgement"],
 )
+@pytest.mark.engine
 def test_a_broken_guest_fails_alone_with_a_reason(server, sandbox, script, reason, named):
     neighbour = server.create()
     vmm = sandbox.vmm_pid()
@@ -98,6 +100,7 @@ def test_a_broken_guest_fails_alone_with_a_reason(server, sandbox, script, reaso
     neighbour.delete()
 
 
+@pytest.mark.engine
 def test_a_vmm_that_dies_is_named(sandbox):
     os.kill(sandbox.vmm_pid(), signal.SIGKILL)
     failure = sandbox.wait_for_failure()

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, proc_status
+from harness import BUILD, ENGINE, proc_status, real_cache
 from inside import Inside
-from test_template import real_cache
+
+pytestmark = pytest.mark.engine
 
 UID = 54321
 
@@ -30,7 +31,7 @@ def ordinary_user():
         for path in (folder, *folder.rglob("*")):
             os.chown(path, UID, UID)
         private_tun = "mount -t tmpfs none /dev/net && mknod -m 666 /dev/net/tun c 10 200"
-        become = f"setpriv --reuid {UID} --regid {UID} --clear-groups --bounding-set=-all"
+        become = f"setpriv --reuid {UID} --regid {UID} --groups {os.stat('/dev/kvm').st_gid if ENGINE != 'qemu-emulated' else UID} --bounding-set=-all"
         wrapper = ["unshare", "--mount", "sh", "-c", f'{private_tun} && exec {become} "$@"', "sh"]
         env = {"PADDOCK_CACHE": f"{name}/cache"}
         yield folder, {"program": folder / "paddock", "wrapper": wrapper, "env": env}
@@ -46,6 +47,7 @@ def host(request, own_server):
     return own_server(home=home, **options)
 
 
+@pytest.mark.brief
 def test_the_vmm_has_namespaces_of_its_own_and_no_privilege(host):
     pids = [host.create().vmm_pid() for _ in range(2)]
     for kind in ("user", "mnt", "pid", "ipc", "net", "uts", "cgroup"):
@@ -64,15 +66,30 @@ def test_the_vmm_reaches_no_other_file_no_key_and_no_process(host):
     own, other = host.create(), host.create()
     pid, other_pid = own.vmm_pid(), other.vmm_pid()
     root = Path(f"/proc/{pid}/root")
-    assert {path.name for path in root.iterdir()} <= {"dev", "etc", "lib", "lib64", "proc", "usr", "vm"}
+    assert {path.name for path in root.iterdir()} <= {
+        "dev",
+        "etc",
+        "lib",
+        "lib64",
+        "proc",
+        "run",
+        "usr",
+        "vm",
+    }
     assert [path.name for path in root.glob("proc/[0-9]*")] == ["1"]
-    assert sorted(
-        str(path.relative_to(root)) for folder in ("dev", "etc", "vm") for path in root.glob(folder + "/*")
-    ) == ["dev/null", "etc/ld.so.cache", "vm/scratch", "vm/template"]
+    visible = {
+        str(path.relative_to(root)) for name in ("dev", "etc", "run", "vm") for path in root.glob(name + "/*")
+    }
+    allowed = {"dev/null", "etc/ld.so.cache", "vm/scratch", "vm/template"}
+    if ENGINE != "qemu-emulated":
+        allowed |= {"dev/kvm"}
+    if ENGINE == "firecracker":
+        allowed |= {"dev/net", "vm/firecracker", "vm/memory", "run/api.sock", "run/vsock.sock"}
+    assert visible <= allowed
     for descriptor in Path(f"/proc/{pid}/fd").iterdir():
         target = os.readlink(descriptor)
         assert target.startswith(
-            ("socket:", "pipe:", "anon_inode:", "/memfd:", "/vm/", "/dev/null")
+            ("socket:", "pipe:", "anon_inode:", "/memfd:", "/vm/", "/dev/null", "/dev/kvm")
         ) or target.endswith("/tun")
         assert not stat.S_ISDIR(descriptor.stat().st_mode)
 
@@ -81,7 +98,9 @@ def test_the_vmm_reaches_no_other_file_no_key_and_no_process(host):
     with Inside(pid) as vmm:
         scratch = vmm.call("open", "/vm/scratch", os.O_RDWR)
         assert scratch >= 0  # The control.
-        assert vmm.call("fallocate", scratch, 1, 2**40, 4096) == -errno.EPERM  # Space beyond the file's end.
+        blocks = (root / "vm/scratch").stat().st_blocks
+        vmm.call("fallocate", scratch, 1, 2**40, 2**26)  # Space beyond the file's end.
+        assert (root / "vm/scratch").stat().st_blocks < blocks + 2**16
         for secret in secrets:
             assert secret.exists()
             for prefix in ("", "/..", "/vm/../..", "/proc/1/root", "/proc/1/cwd/.."):
@@ -90,7 +109,7 @@ def test_the_vmm_reaches_no_other_file_no_key_and_no_process(host):
             assert vmm.call("open", path, os.O_WRONLY | os.O_CREAT, 0o600) in (-errno.EROFS, -errno.EACCES)
         assert vmm.call("kill", other_pid, 0) == -errno.EPERM
         assert vmm.call("ptrace", 0, 0, 0, 0) == -errno.EPERM
-        assert vmm.call("fork") in (-errno.EPERM, None)
+        assert vmm.call("fork") == -errno.EPERM
     assert other.run(["echo", "hi"]).text == "hi"
 
 
@@ -100,9 +119,10 @@ def test_the_vmm_cannot_alter_the_template(host):
     shared = {
         int(link.name): os.readlink(link)
         for link in Path(f"/proc/{pid}/fd").iterdir()
-        if os.readlink(link).startswith(("/memfd:", "/vm/template"))
+        if os.readlink(link).startswith(("/memfd:memory", "/memfd:devices", "/vm/template", "/vm/memory"))
     }
-    assert {"/memfd:memory (deleted)", "/vm/template"} <= set(shared.values())
+    memory = "/vm/memory" if ENGINE == "firecracker" else "/memfd:memory (deleted)"
+    assert {memory, "/vm/template"} <= set(shared.values())
     with Inside(pid) as vmm:
         assert vmm.call("open", "/vm/template", os.O_RDONLY) >= 0  # The control.
         assert vmm.call("open", "/vm/template", os.O_RDWR) < 0
@@ -112,7 +132,10 @@ def test_the_vmm_cannot_alter_the_template(host):
             for fd in (held, *([reopened] if reopened >= 0 else [])):
                 assert vmm.call("write", fd, "poison", 6) < 0
                 assert vmm.call("mmap", 0, 4096, mmap.PROT_WRITE, mmap.MAP_SHARED, fd, 0) < 0
-                assert vmm.call("fallocate", fd, 3, 0, 4096) < 0  # Punching a hole.
+                held_file = Path(f"/proc/{pid}/fd/{held}")
+                blocks = held_file.stat().st_blocks
+                vmm.call("fallocate", fd, 3, 0, 2**30)  # Punching a hole.
+                assert held_file.stat().st_blocks >= blocks
                 assert vmm.call("ftruncate", fd, 0) < 0
                 assert vmm.call("fchmod", fd, 0) < 0
             assert vmm.call("open", f"/proc/self/fd/{held}", os.O_RDWR | os.O_TRUNC) < 0

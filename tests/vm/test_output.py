@@ -4,9 +4,12 @@ import hashlib
 import random
 import time
 
+import pytest
+
 from harness import MB, proc_status, wait_until
 
 
+@pytest.mark.engine
 def test_every_byte_value_and_no_final_newline(sandbox):
     script = "import os; os.write(1, bytes(range(256)) * 3); os.write(2, b'\\0\\xff\\r\\n\\r')"
     result = sandbox.run(["python3", "-c", script])
@@ -60,6 +63,7 @@ thread.join()
     assert int(proc_status(server.process.pid)["VmHWM"].split()[0]) - peak_before < 16 * 1024
 
 
+@pytest.mark.engine
 def test_a_slow_reader_slows_the_writer_and_loses_nothing(sandbox):
     script = "for i in $(seq 60); do head -c 1000000 /dev/zero; echo $i >/tmp/megabytes; done"
     stream = sandbox.start(script)
@@ -87,6 +91,7 @@ def test_a_slow_reader_gets_what_a_child_writes_after_the_main_process(sandbox):
     assert size == 8 * MB
 
 
+@pytest.mark.engine
 def test_resuming_continues_after_the_last_event(server, sandbox):
     stream = sandbox.start("echo one; read; echo two >&2; echo three; exit 7", open_stdin=True)
     assert stream.until("stdout")["data"] == b"one\n"

@@ -11,10 +11,13 @@ from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE, Sandbox, is_alive, vmm_pid, wait_until
+from harness import ENGINE, PATIENCE, Sandbox, is_alive, vmm_pid, wait_until
+from inside import Inside
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.engine
+@pytest.mark.brief
 def test_sandboxes_and_their_processes_outlive_the_server(own_server, how):
     server = own_server("pool.size = 1\n")
     sandbox = server.create(env={"KEPT": "yes"})
@@ -43,6 +46,7 @@ def test_sandboxes_and_their_processes_outlive_the_server(own_server, how):
     assert not is_alive(vmm)
 
 
+@pytest.mark.engine
 def test_the_cli_rides_out_crashes_in_the_middle_of_its_streams(own_server):
     server = own_server()
     sandbox = server.create()
@@ -59,29 +63,29 @@ def test_the_cli_rides_out_crashes_in_the_middle_of_its_streams(own_server):
     assert cat.communicate(timeout=PATIENCE) == (b"", b"") and cat.returncode == 0
 
 
+@pytest.mark.engine
 def test_one_stuck_vmm_delays_no_other_and_is_not_given_up(own_server):
     server = own_server()
     stuck, doomed, healthy = (server.create() for _ in range(3))
     stuck.run("echo kept >/dev/shm/memory").text
     stuck_pid, doomed_pid = stuck.vmm_pid(), doomed.vmm_pid()
-    for pid in (stuck_pid, doomed_pid):
-        os.kill(pid, signal.SIGSTOP)
-    for _ in range(4):
-        server.stop(signal.SIGKILL)
-        server.start()
+    os.kill(doomed_pid, signal.SIGSTOP)
+    with Inside(stuck_pid):  # Held by a debugger, which no signal undoes.
+        for _ in range(4):
+            server.stop(signal.SIGKILL)
+            server.start()
+        assert healthy.run(["echo", "hi"]).text == "hi"
+        assert server.create().run(["echo", "hi"]).text == "hi"
+        doomed.delete()
+        assert not is_alive(doomed_pid)
+        refused = server.call("GET", stuck.path + "/processes")
+        assert (refused.status, refused["retryable"]) == (503, True)
 
-    assert healthy.run(["echo", "hi"]).text == "hi"
-    assert server.create().run(["echo", "hi"]).text == "hi"
-    doomed.delete()
-    assert not is_alive(doomed_pid)
-    refused = server.call("GET", stuck.path + "/processes")
-    assert (refused.status, refused["retryable"]) == (503, True)
-
-    os.kill(stuck_pid, signal.SIGCONT)
     memory, clock = stuck.run("cat /dev/shm/memory; date +%s").text.split()
     assert memory == "kept" and abs(int(clock) - time.time()) < 3
 
 
+@pytest.mark.engine
 def test_what_failed_while_the_server_was_down_gets_its_reason(own_server):
     server = own_server()
     killed, panicked = server.create(), server.create()
@@ -92,11 +96,13 @@ def test_what_failed_while_the_server_was_down_gets_its_reason(own_server):
     time.sleep(3)
     server.start()
     assert killed.wait_for_failure()["reason"] == "vmm_exited"
-    assert panicked.wait_for_failure()["reason"] == "guest_panicked"
+    # Firecracker exits when its guest resets, and the console goes with it.
+    reason = "vmm_exited" if ENGINE == "firecracker" else "guest_panicked"
+    assert panicked.wait_for_failure()["reason"] == reason
 
     server.stop()
     server.start()
-    assert panicked.get()["failure"]["reason"] == "guest_panicked" and len(server.machines()) == 2
+    assert panicked.get()["failure"]["reason"] == reason and len(server.machines()) == 2
     killed.delete()
     panicked.delete()
     assert server.machines() == []
@@ -136,6 +142,7 @@ def vmms_of(server):
     return found
 
 
+@pytest.mark.engine
 def test_crashes_at_random_moments_lose_nothing_and_leave_nothing(own_server):
     server = own_server("pool.size = 1\nadmission.memory_overcommit = 100\n")
     moments = random.Random(7)
@@ -171,6 +178,7 @@ def holders_of(namespaces):
     return [namespace for namespace in namespaces if namespace.encode() in links]
 
 
+@pytest.mark.engine
 def test_delete_leaves_no_process_descriptor_namespace_or_file(own_server):
     server = own_server()
     server.create().delete()

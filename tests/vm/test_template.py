@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Home, data_of, is_alive, vmm_pid, wait_until
+from harness import ENGINE, Home, data_of, is_alive, real_cache, vmm_pid, wait_until
 
 PIP_INSTALL = r"""
 set -e
@@ -50,6 +50,7 @@ def test_the_tools_work(sandbox, script, expected):
     assert sandbox.run(script).text == expected
 
 
+@pytest.mark.engine
 def test_clones_of_one_snapshot_differ_and_know_the_time(server):
     server.wait_for_full_pool()
     time.sleep(2)  # The pooled guests' clocks stand still meanwhile.
@@ -69,6 +70,7 @@ def test_clones_of_one_snapshot_differ_and_know_the_time(server):
     assert len(set(facts)) == len(facts)
 
 
+@pytest.mark.engine
 def test_a_write_stays_in_its_sandbox_and_fsync_reaches_the_host(server, sandbox):
     marker = os.urandom(16).hex()
     machine = sandbox.machine()
@@ -79,13 +81,15 @@ def test_a_write_stays_in_its_sandbox_and_fsync_reaches_the_host(server, sandbox
     other.delete()
 
 
+@pytest.mark.engine
+@pytest.mark.brief
 def test_a_pooled_create_has_finished_when_it_answers_and_the_pool_refills(server):
     server.wait_for_full_pool()
     pooled = server.machines()
     accepted = server.call("POST", "/v1/sandboxes", {"template": "seed:latest", "runtime": "fc"})
     assert accepted["operation"]["state"] == "succeeded"
     sandbox = server.call("GET", "/v1/sandboxes/" + accepted["sandbox_id"])
-    assert (sandbox["state"], sandbox["from_pool"], sandbox["engine"]) == ("running", True, "qemu-emulated")
+    assert (sandbox["state"], sandbox["from_pool"], sandbox["engine"]) == ("running", True, ENGINE)
     server.wait_for_full_pool()
     assert len(server.machines()) == len(pooled) + 1
     server.finish(server.call("DELETE", "/v1/sandboxes/" + accepted["sandbox_id"]))
@@ -104,11 +108,6 @@ def test_the_pool_is_on_by_default_and_replaces_a_vm_that_dies(own_server):
     pids = [vmm_pid(machine) for machine in server.machines() if (machine / "vmm.pid").exists()]
     assert server.stop() == 0
     assert len(server.machines()) == sum(map(is_alive, pids)) == 4  # The sandboxes, and none of the pool.
-
-
-def real_cache():
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "paddock"
-    return Path(os.environ.get("PADDOCK_CACHE", default))
 
 
 @pytest.fixture

@@ -4,6 +4,8 @@
 
 #include <thread>
 
+#include "engine/vmm.h"
+
 namespace paddock::engine::qemu {
 namespace {
 
@@ -30,7 +32,22 @@ std::uint64_t host_tsc_khz() {
 
 }  // namespace
 
-std::vector<std::string> command_line(const Layout& layout, const model::Size& size) {
+std::string kernel_arguments(Accelerator accelerator) {
+  std::string arguments = fmt::format("{} reboot=t", kCommonKernelArguments);
+  if (accelerator == Accelerator::kvm) return arguments;
+  return arguments +
+         " tsc=reliable no_timer_check"
+         // Translated code is found by address, so with fixed addresses each program is translated once.
+         " norandmaps"
+         // An emulated CPU does not speculate.
+         " mitigations=off"
+         // Accounting, and hardening against the guest's own users, who have sudo. Emulated, each one shows.
+         " audit=0 psi=0 init_on_alloc=0 randomize_kstack_offset=off";
+}
+
+std::vector<std::string> command_line(const Layout& layout, const model::Size& size, Accelerator accelerator,
+                                      const RateLimits& limits) {
+  const bool emulated = accelerator == Accelerator::emulation;
   std::vector<std::string> argv{layout.program, "-nodefaults", "-no-user-config"};
   const auto option = [&argv](const char* name, std::string value) {
     argv.emplace_back(name);
@@ -42,9 +59,10 @@ std::vector<std::string> command_line(const Layout& layout, const model::Size& s
   option("-action", "reboot=shutdown,shutdown=pause");
 
   option("-machine", "microvm,acpi=on,pit=off,pic=off,rtc=off,memory-backend=ram");
-  option("-accel", "tcg,thread=multi,tb-size=256");
+  option("-accel", emulated ? "tcg,thread=multi,tb-size=256" : "kvm");
   // Without the flags for fast string moves, libc and the kernel avoid them: emulated, they go byte by byte.
-  option("-cpu", "max,-la57,-erms,-fsrm,+arat");
+  // Nested virtualisation is a large piece of code that no sandbox needs.
+  option("-cpu", emulated ? "max,-svm,-la57,-erms,-fsrm,+arat" : "host,-vmx,-svm");
   option("-smp", std::to_string(size.cpus));
   option("-m", std::to_string(size.memory_mib));
   option("-object", fmt::format("memory-backend-file,id=ram,size={}M,mem-path={},share={}", size.memory_mib,
@@ -59,23 +77,34 @@ std::vector<std::string> command_line(const Layout& layout, const model::Size& s
   option("-chardev", fmt::format("socket,id=link,fd={},server=on,wait=off", layout.link_listener));
   option("-device", "virtio-serial-device,max_ports=2");
   option("-device", "virtserialport,chardev=link,nr=1");
+  const auto throttle = [](const char* name, double per_second) {
+    const auto rate = static_cast<std::uint64_t>(per_second);
+    return fmt::format("throttling.{0}={1},throttling.{0}-max={2}", name, rate,
+                       rate * RateLimits::kBurstSeconds);
+  };
   const auto disk = [&](const char* id, const fs::path& file, const char* settings) {
     // Left to itself, QEMU would evict the file from the host's page cache at every restore.
-    option("-drive",
-           fmt::format("if=none,id={},format=raw,{},file.locking=off,file.drop-cache=off,file.filename={}",
-                       id, settings, file.native()));
-    option("-device", fmt::format("virtio-blk-device,drive={},write-zeroes=off", id));
+    option(
+        "-drive",
+        fmt::format("if=none,id={},format=raw,{},{},{},file.locking=off,file.drop-cache=off,file.filename={}",
+                    id, settings, throttle("bps-total", limits.disk_mib_per_second * kMiB),
+                    throttle("iops-total", limits.disk_operations_per_second), file.native()));
+    // The jail only pretends to carry out the system call behind these two.
+    option("-device", fmt::format("virtio-blk-device,drive={},discard=off,write-zeroes=off", id));
   };
   disk("template", layout.template_disk, "read-only=on");
   // When the host cannot take a write the VM stops, rather than let the guest carry on without it.
-  disk("scratch", layout.scratch_disk, "cache=writeback,discard=unmap,werror=stop,rerror=stop");
+  disk("scratch", layout.scratch_disk, "cache=writeback,werror=stop,rerror=stop");
   option("-netdev", fmt::format("tap,id=net,fd={}", layout.tap));
-  option("-device", "virtio-net-device,netdev=net,mac=02:00:00:00:00:02");
+  option("-device", fmt::format("virtio-net-device,netdev=net,mac={}", kGuestMac));
+
+  option("-device", "virtio-balloon-device,free-page-reporting=on");
 
   if (layout.boot) {
     option("-kernel", layout.boot->kernel);
     option("-initrd", layout.boot->initramfs);
-    option("-append", fmt::format("{} tsc_early_khz={}", kKernelArguments, host_tsc_khz()));
+    option("-append", kernel_arguments(accelerator) +
+                          (emulated ? fmt::format(" tsc_early_khz={}", host_tsc_khz()) : ""));
   } else {
     option("-option-rom", "pvh.bin");  // `-kernel` added it at boot, and the devices must match.
     option("-incoming", "defer");

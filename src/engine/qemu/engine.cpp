@@ -1,16 +1,12 @@
 #include "engine/qemu/engine.h"
 
-#include <sys/stat.h>
-
 #include <fmt/format.h>
 
-#include "jail/jail.h"
+#include "engine/vmm.h"
 #include "sys/socket.h"
 
 namespace paddock::engine::qemu {
 namespace {
-
-constexpr const char* kPidFile = "vmm.pid";
 
 // The descriptors that QEMU starts with.
 enum : std::uint8_t { kMonitorFd = jail::kFirstFd, kLinkFd, kMemoryFd, kDevicesFd, kTapFd };
@@ -20,11 +16,8 @@ std::vector<jail::Syscall> qemu_syscalls() {
   std::vector<jail::Syscall> calls = jail::allow(
       "accept4 fdatasync fsync getpeername getsockname getsockopt membarrier prctl recvmsg seccomp sendmsg "
       "setsockopt shutdown signalfd4");
-  // Not those of sockets, which would describe the host's interfaces.
-  calls.push_back(jail::allow_ioctls('T'));
-  // Only to punch holes: other modes can take disk space past the limit on file size.
-  calls.push_back(
-      {.name = "fallocate", .argument = 1, .mask = FALLOC_FL_PUNCH_HOLE, .value = FALLOC_FL_PUNCH_HOLE});
+  // QEMU gives freed guest memory back only after punching a hole in the snapshot, which the seal forbids.
+  calls.push_back({.name = "fallocate", .pretend = true});
   // Its sockets listen already. It would cut their queues to one, and then a stuck QEMU would refuse us.
   calls.push_back({.name = "listen", .pretend = true});
   return calls;
@@ -39,8 +32,8 @@ fs::path locate_program() {
 
 Layout jailed_layout(const fs::path& program) {
   return {.program = program,
-          .template_disk = "/vm/template",
-          .scratch_disk = "/vm/scratch",
+          .template_disk = fs::path("/") / kTemplateInJail,
+          .scratch_disk = fs::path("/") / kScratchInJail,
           .memory = fmt::format("/proc/self/fd/{}", int{kMemoryFd}),
           .boot = std::nullopt,
           .monitor_listener = kMonitorFd,
@@ -48,45 +41,34 @@ Layout jailed_layout(const fs::path& program) {
           .tap = kTapFd};
 }
 
-// The guest has learnt the rate of this CPU's clock, so a captured machine belongs to the model.
-std::string describe_build(const fs::path& program) {
-  struct stat status{};
-  sys::check(::stat(program.c_str(), &status), "examine {}", program.native());
-  std::string cpu(4 * kKiB, '\0');
-  sys::try_read(sys::open_file("/proc/cpuinfo", O_RDONLY).get(), cpu);
-  return fmt::format("{} {} {} {} {}", status.st_size, status.st_mtime, cpu.substr(0, cpu.find("stepping")),
-                     kKernelArguments, fmt::join(command_line(jailed_layout(program), {}), " "));
-}
-
 }  // namespace
 
-QemuEngine::QemuEngine(Loop& loop, sys::Workers& workers)
-    : loop_(loop), workers_(workers), program_(locate_program()), fingerprint_(describe_build(program_)) {}
+QemuEngine::QemuEngine(Loop& loop, sys::Workers& workers, Accelerator accelerator, RateLimits limits)
+    : loop_(loop),
+      workers_(workers),
+      accelerator_(accelerator),
+      limits_(limits),
+      program_(locate_program()),
+      fingerprint_(
+          fmt::format("{} {} {} {}", describe_build(program_),
+                      accelerator == Accelerator::kvm ? describe_kvm() : "", kernel_arguments(accelerator),
+                      fmt::join(command_line(jailed_layout(program_), {}, accelerator, limits), " "))) {}
 
 QemuMachine::Parts QemuEngine::launch(const MachineSpec& spec, const sys::Fd& memory,
                                       const std::optional<BootFiles>& files, const sys::Fd& devices) const {
   using jail::Access;
   Layout layout = jailed_layout(program_);
-  jail::Spec jail{.argv = {},
-                  .mounts = jail::system_libraries(),
-                  .syscalls = qemu_syscalls(),
-                  .max_file_size = std::max(spec.size.disk_mib, spec.size.memory_mib) * kMiB,
-                  .pid_file = spec.folder / kPidFile,
-                  .dies_with_caller = spec.dies_with_server,
-                  .tap = true};
+  jail::Spec jail = jail_for(spec, files, qemu_syscalls());
+  jail.tap = jail::Tap::as_next_descriptor;
+  if (accelerator_ == Accelerator::kvm) allow_kvm(jail);
+  for (const jail::Mount& library : jail::system_libraries()) jail.mounts.push_back(library);
   jail.mounts.push_back({program_, program_, Access::execute});
   for (const char* name : {"qemu", "seabios"}) {
     const fs::path firmware = program_.parent_path().parent_path() / "share" / name;
     if (fs::exists(firmware)) jail.mounts.push_back({firmware, firmware, Access::read});
   }
-  jail.mounts.push_back({spec.template_disk, layout.template_disk, Access::read});
-  jail.mounts.push_back({spec.scratch_disk, layout.scratch_disk, Access::write});
-  if (files) {
-    layout.boot = {.kernel = "/vm/kernel", .initramfs = "/vm/initramfs"};
-    jail.mounts.push_back({files->kernel, layout.boot->kernel, Access::read});
-    jail.mounts.push_back({files->initramfs, layout.boot->initramfs, Access::read});
-  }
-  jail.argv = command_line(layout, spec.size);
+  if (files) layout.boot = {.kernel = kKernelInJail, .initramfs = kInitramfsInJail};
+  jail.argv = command_line(layout, spec.size, accelerator_, limits_);
 
   const sys::Fd monitor = sys::listen_unix(spec.folder / kMonitorSocket);
   const sys::Fd link = sys::listen_unix(spec.folder / kLinkSocket);
@@ -117,14 +99,6 @@ Task<std::unique_ptr<Machine>> QemuEngine::restore(MachineSpec spec, const Memor
   auto machine = std::make_unique<QemuMachine>(loop_, workers_, std::move(parts));
   co_await sys::on_failure(machine->load_devices(kDevicesFd), machine->kill());
   co_return machine;
-}
-
-std::unique_ptr<Machine> QemuEngine::adopt(const fs::path& folder) {
-  auto process = jail::find(folder / kPidFile);
-  if (!process) return nullptr;
-  return std::make_unique<QemuMachine>(
-      loop_, workers_,
-      QemuMachine::Parts{.folder = folder, .process = std::move(*process), .output = {}, .boot_memory = {}});
 }
 
 }  // namespace paddock::engine::qemu

@@ -6,17 +6,18 @@
 
 namespace paddock::engine::qemu {
 
-// QEMU's `microvm` machine on an emulated CPU, in a jail.
+// QEMU's `microvm` machine, in a jail.
 class QemuEngine final : public Engine {
  public:
   // Throws if QEMU is not installed.
-  QemuEngine(Loop& loop, sys::Workers& workers);
+  QemuEngine(Loop& loop, sys::Workers& workers, Accelerator accelerator, RateLimits limits);
 
-  std::string name() const override { return "qemu-emulated"; }
+  std::string name() const override { return accelerator_ == Accelerator::kvm ? kQemuKvm : kQemuEmulated; }
   std::string fingerprint() const override { return fingerprint_; }
+  // QEMU 7.2 opens the file for writing even to map it privately.
+  bool maps_read_only_files() const override { return false; }
   Task<std::unique_ptr<Machine>> boot(MachineSpec spec, BootFiles files) override;
   Task<std::unique_ptr<Machine>> restore(MachineSpec spec, const MemoryImage& image) override;
-  std::unique_ptr<Machine> adopt(const fs::path& folder) override;
 
  private:
   // Blocks. A boot has `files`, and a restore has `devices`.
@@ -25,6 +26,8 @@ class QemuEngine final : public Engine {
 
   Loop& loop_;
   sys::Workers& workers_;
+  Accelerator accelerator_;
+  RateLimits limits_;
   fs::path program_;
   std::string fingerprint_;
 };

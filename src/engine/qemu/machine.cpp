@@ -139,10 +139,8 @@ Task<std::optional<model::Failure>> QemuMachine::explain_stop() {
   const std::string status = sys::from_json<Report>(reply).status;
   if (status == "io-error") {
     const json::value disks = co_await execute("query-block");
-    if (json::serialize(disks).find(R"("io-status":"nospace")") != std::string::npos) {
-      co_return model::Failure{Reason::host_disk_full, "the host's disk had no room for the guest's write"};
-    }
-    co_return model::Failure{Reason::host_disk_error, "the host could not read or write the guest's disk"};
+    co_return explain_disk_fault(json::serialize(disks).find(R"("io-status":"nospace")") !=
+                                 std::string::npos);
   }
   if (status == "internal-error")
     co_return model::Failure{Reason::vmm_exited, "the VMM met an internal error"};
