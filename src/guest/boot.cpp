@@ -79,15 +79,6 @@ void mount_kernel_filesystems() {
   fs::create_symlink("/proc/self/fd/2", "/dev/stderr");
 }
 
-// The kernel cannot change its boot id, so a file of ours covers it.
-void cover_boot_id() {
-  sys::make_private_directory(kRuntimeFolder);
-  sys::write_file(kBootIdFile, sys::read_file("/proc/sys/kernel/random/boot_id"), 0444);
-  mount_at(kBootIdFile, "/proc/sys/kernel/random/boot_id", nullptr, MS_BIND);
-  // A user namespace may mount /proc only while some mount shows all of it.
-  mount_at("proc", fs::path(kRuntimeFolder) / "proc", "proc", kInert);
-}
-
 void bring_up(const char* interface) {
   const sys::Fd socket(sys::check(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "make a socket"));
   ifreq request{};
@@ -113,7 +104,6 @@ void boot() {
   load_modules();
   switch_root();
   mount_kernel_filesystems();
-  cover_boot_id();
   tune_kernel();
   bring_up("lo");
   bring_up("eth0");

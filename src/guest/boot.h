@@ -4,10 +4,6 @@
 
 namespace paddock::guest {
 
-// Files of the agent's own, in memory.
-constexpr const char* kRuntimeFolder = "/run/paddock";
-constexpr const char* kBootIdFile = "/run/paddock/boot_id";
-
 // Takes the machine from the initramfs to a usable system: the template under a writable layer as its
 // root, the usual kernel filesystems, and the network interfaces.
 void boot();

@@ -2,28 +2,26 @@
 
 #include <linux/random.h>
 #include <sys/ioctl.h>
+#include <sys/mount.h>
 
 #include <ctime>
 
-#include "guest/boot.h"
 #include "sys/ids.h"
 #include "sys/text.h"
 
 namespace paddock::guest {
 namespace {
 
-// Writes over the old content, which needs no free block and costs less than truncating first.
-void overwrite(const char* path, std::string_view content) {
-  const sys::Fd file = sys::open_file(path, O_WRONLY | O_CREAT | O_NONBLOCK, 0644);
-  sys::write_all(file.get(), content, path);
-  if (::lseek(file.get(), 0, SEEK_END) > std::ssize(content)) {
-    sys::check(::ftruncate(file.get(), std::ssize(content)), "shorten {}", path);
-  }
-}
+constexpr const char* kBootIdFile = "/run/names/boot_id";
+constexpr const char* kMachineIdFile = "/run/names/machine-id";
+constexpr const char* kHostnameFile = "/run/names/hostname";
+constexpr const char* kHostsFile = "/run/names/hosts";
+
+void overwrite(const char* path, std::string_view content) { sys::write_file(path, content, 0644); }
 
 std::string hosts_naming(std::string_view hostname) {
   constexpr std::string_view kOwnAddress = "127.0.1.1\t";
-  const std::string before = sys::read_file_if_exists("/etc/hosts").value_or("127.0.0.1\tlocalhost\n");
+  const std::string before = sys::read_file(kHostsFile);
   std::string hosts;
   for (const std::string_view line : sys::split(sys::trim(before), '\n')) {
     if (!line.starts_with(kOwnAddress)) hosts.append(line).push_back('\n');
@@ -32,6 +30,23 @@ std::string hosts_naming(std::string_view hostname) {
 }
 
 }  // namespace
+
+void prepare_name_files() {
+  fs::create_directory(fs::path(kHostsFile).parent_path());
+  for (const fs::path file : {kMachineIdFile, kHostnameFile, kHostsFile}) {
+    const fs::path usual_place = "/etc" / file.filename();
+    overwrite(file.c_str(), sys::read_file_if_exists(usual_place).value_or(""));
+    fs::remove(usual_place);
+    fs::create_symlink(file, usual_place);
+  }
+  // The kernel cannot change its boot id, so a file of ours covers it.
+  overwrite(kBootIdFile, "");
+  sys::check(::mount(kBootIdFile, "/proc/sys/kernel/random/boot_id", nullptr, MS_BIND, nullptr), "cover the boot id");
+  // A user namespace may mount /proc only while some mount shows all of it.
+  sys::make_private_directory("/run/paddock");
+  fs::create_directory("/run/paddock/proc");
+  sys::check(::mount("proc", "/run/paddock/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr), "mount a whole /proc");
+}
 
 void refresh_clock_and_entropy(const link::Identity& identity) {
   const auto since_epoch = identity.now.time_since_epoch();
@@ -52,9 +67,9 @@ void refresh_clock_and_entropy(const link::Identity& identity) {
 void assume_names(const link::Identity& identity) {
   sys::check(::sethostname(identity.hostname.data(), identity.hostname.size()), "set the host name");
   overwrite(kBootIdFile, sys::format_uuid(sys::random_bytes(16)) + "\n");
-  overwrite("/etc/machine-id", sys::random_hex(16) + "\n");
-  overwrite("/etc/hostname", identity.hostname + "\n");
-  overwrite("/etc/hosts", hosts_naming(identity.hostname));
+  overwrite(kMachineIdFile, sys::random_hex(16) + "\n");
+  overwrite(kHostnameFile, identity.hostname + "\n");
+  overwrite(kHostsFile, hosts_naming(identity.hostname));
 }
 
 }  // namespace paddock::guest

@@ -4,6 +4,10 @@
 
 namespace paddock::guest {
 
+// At boot. Moves the files that name this machine into memory, where a claim changes them far sooner than on
+// the disk, and also when that is full.
+void prepare_name_files();
+
 // Sets the clock, and reseeds the kernel's random numbers.
 void refresh_clock_and_entropy(const link::Identity& identity);
 

@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "guest/boot.h"
+#include "guest/identity.h"
 #include "guest/service.h"
 #include "guest/transport.h"
 
@@ -19,6 +20,7 @@ int main() {
     ::mallopt(M_MMAP_THRESHOLD, 4 << 20);
     ::mallopt(M_TRIM_THRESHOLD, 8 << 20);
     guest::boot();
+    guest::prepare_name_files();
     guest::Poller poller;
     guest::Service service(poller);
     paddock::link::Endpoint endpoint([&](const auto& channel) { service.accept(channel); });

@@ -174,9 +174,9 @@ class Sandbox:
         self.server.finish(self.server.call("DELETE", self.path))
 
     def machine(self):
-        """Its folder, found by the host name that the guest has written to its disk."""
-        self.run(["sync"])
-        name = self.id.split("-")[-1].encode()
+        """Its folder, found by a mark on its disk."""
+        name = uuid.uuid4().hex.encode()
+        self.run(["sh", "-c", f"echo {name.decode()} >/tmp/mark && sync /tmp/mark"]).text
         return next(m for m in self.server.machines() if name in data_of(m / "scratch.ext4"))
 
     def vmm_pid(self):
