@@ -17,7 +17,14 @@ constexpr const char* kMachineIdFile = "/run/names/machine-id";
 constexpr const char* kHostnameFile = "/run/names/hostname";
 constexpr const char* kHostsFile = "/run/names/hosts";
 
-void overwrite(const char* path, std::string_view content) { sys::write_file(path, content, 0644); }
+// The length seldom changes, and truncating costs more than the write.
+void overwrite(const char* path, std::string_view content) {
+  const sys::Fd file = sys::open_file(path, O_WRONLY | O_CREAT, 0644);
+  sys::write_all(file.get(), content, path);
+  if (::lseek(file.get(), 0, SEEK_END) > std::ssize(content)) {
+    sys::check(::ftruncate(file.get(), std::ssize(content)), "shorten {}", path);
+  }
+}
 
 std::string hosts_naming(std::string_view hostname) {
   constexpr std::string_view kOwnAddress = "127.0.1.1\t";
@@ -41,11 +48,13 @@ void prepare_name_files() {
   }
   // The kernel cannot change its boot id, so a file of ours covers it.
   overwrite(kBootIdFile, "");
-  sys::check(::mount(kBootIdFile, "/proc/sys/kernel/random/boot_id", nullptr, MS_BIND, nullptr), "cover the boot id");
+  sys::check(::mount(kBootIdFile, "/proc/sys/kernel/random/boot_id", nullptr, MS_BIND, nullptr),
+             "cover the boot id");
   // A user namespace may mount /proc only while some mount shows all of it.
   sys::make_private_directory("/run/paddock");
   fs::create_directory("/run/paddock/proc");
-  sys::check(::mount("proc", "/run/paddock/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr), "mount a whole /proc");
+  sys::check(::mount("proc", "/run/paddock/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr),
+             "mount a whole /proc");
 }
 
 void refresh_clock_and_entropy(const link::Identity& identity) {

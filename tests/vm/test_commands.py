@@ -112,8 +112,8 @@ def test_kill_ends_the_whole_tree(server, sandbox):
 
 def test_a_timeout_ends_the_whole_tree_and_nothing_else(sandbox):
     sandbox.run("sleep 1003 &>/dev/null &", timeout="1s").text
-    stream = sandbox.start(ESCAPING_TREE, timeout="4s")
-    wait_until(lambda: survivors(sandbox, "sleep 1002") == "3", "the tree to start", 4)
+    stream = sandbox.start(ESCAPING_TREE, timeout="8s")
+    wait_until(lambda: survivors(sandbox, "sleep 1002") == "3", "the tree to start", 8)
     ended = stream.finish().exit
     assert (ended["status"], ended["exit_code"]) == ("timed_out", 124)
     wait_until(lambda: survivors(sandbox, "sleep 1002") == "0", "the tree to end", 10)

@@ -1,5 +1,6 @@
 """The base template, its snapshots and the warm pool."""
 
+import concurrent.futures
 import contextlib
 import http.server
 import os
@@ -54,7 +55,8 @@ def test_the_tools_work(sandbox, script, expected):
 def test_clones_of_one_snapshot_differ_and_know_the_time(server):
     server.wait_for_full_pool()
     time.sleep(2)  # The pooled guests' clocks stand still meanwhile.
-    sandboxes = [server.create() for _ in range(5)]
+    with concurrent.futures.ThreadPoolExecutor(5) as clients:
+        sandboxes = list(clients.map(lambda _: server.create(), range(5)))
     assert {sandbox.get()["from_pool"] for sandbox in sandboxes} == {True, False}
     script = """date +%s.%N; od -An -N16 -tx8 /dev/urandom
                 cat /proc/sys/kernel/random/boot_id /etc/machine-id; hostname"""
