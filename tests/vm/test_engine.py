@@ -95,9 +95,8 @@ def test_each_vmm_is_limited_by_a_cgroup_that_goes_with_it(server):
 
     # On one core, a sandbox with both vCPUs busy gets no more than its neighbour with one.
     for sandbox, loops in zip(sandboxes, (2, 1)):
-        sandbox.run(
-            f"for cpu in $(seq 0 {loops - 1}); do taskset -c $cpu sh -c 'while :; do :; done' &>/dev/null & done"
-        ).text
+        spin = "taskset -c $cpu sh -c 'while :; do :; done' &>/dev/null &"
+        sandbox.run(f"for cpu in $(seq 0 {loops - 1}); do {spin} done").text
         for thread in Path(f"/proc/{sandbox.vmm_pid()}/task").iterdir():
             os.sched_setaffinity(int(thread.name), {min(os.sched_getaffinity(0))})
     time.sleep(5)

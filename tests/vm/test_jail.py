@@ -31,7 +31,8 @@ def ordinary_user():
         for path in (folder, *folder.rglob("*")):
             os.chown(path, UID, UID)
         private_tun = "mount -t tmpfs none /dev/net && mknod -m 666 /dev/net/tun c 10 200"
-        become = f"setpriv --reuid {UID} --regid {UID} --groups {os.stat('/dev/kvm').st_gid if ENGINE != 'qemu-emulated' else UID} --bounding-set=-all"
+        group = UID if ENGINE == "qemu-emulated" else os.stat("/dev/kvm").st_gid
+        become = f"setpriv --reuid {UID} --regid {UID} --groups {group} --bounding-set=-all"
         wrapper = ["unshare", "--mount", "sh", "-c", f'{private_tun} && exec {become} "$@"', "sh"]
         env = {"PADDOCK_CACHE": f"{name}/cache"}
         yield folder, {"program": folder / "paddock", "wrapper": wrapper, "env": env}
