@@ -19,10 +19,10 @@ std::vector<std::string> advice_for(const std::map<std::string, std::string>& fi
 }
 
 TEST(HostAdvice, NamesEachSettingThatIsWrongAndNoOther) {
-  const struct {
+  struct Case {
     std::string name, path, good, bad;
-  } cases[] = {
-      // NOLINT(modernize-avoid-c-arrays)
+  };
+  const std::vector<Case> cases{
       {"SMT", "sys/devices/system/cpu/smt/active", "0\n", "1\n"},
       {"page merging", "sys/kernel/mm/ksm/run", "0\n", "1\n"},
       {"swap", "proc/swaps", "Filename\tType\n", "Filename\tType\n/swap\tfile\n"},
