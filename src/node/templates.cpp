@@ -35,8 +35,8 @@ Task<> boot_and_capture(Host& host, Vm& vm, const image::Image& image, model::Si
   const sys::Fd memory = create(kMemoryFile);
   fs::permissions(draft / kMemoryFile, fs::perms(0444));  // For jails under other uids.
   const sys::Fd scratch = create(kScratchFile);
-  const sys::Fd devices =
-      sys::make_memory_file(kDevicesFile);  // The VMM may get this one, so it is not the cache's.
+  // The VMM may get this one, so it is not the cache's.
+  const sys::Fd devices = sys::make_memory_file(kDevicesFile);
   co_await vm.capture(memory, devices, scratch);
   co_await host.workers.run([&] { sys::copy_sparse(devices.get(), create(kDevicesFile).get()); });
 }
@@ -85,8 +85,8 @@ std::string Templates::progress(model::Size size) const {
 Task<> Templates::restore(Vm& vm, model::Size size) {
   std::shared_ptr<const BootSnapshot> snapshot = co_await get(size);
   const auto& memory_file = snapshot->memory.memory_file;
-  if (!fs::exists(snapshot->image.disk()) ||
-      (memory_file && !fs::exists(*memory_file))) {  // The cache was cleared.
+  const bool still_cached = fs::exists(snapshot->image.disk()) && (!memory_file || fs::exists(*memory_file));
+  if (!still_cached) {
     unload(snapshot.get());
     snapshot = co_await get(size);
   }

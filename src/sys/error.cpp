@@ -2,6 +2,8 @@
 
 #include <system_error>
 
+#include <boost/json/parse.hpp>
+#include <boost/json/serialize.hpp>
 #include <fmt/format.h>
 
 namespace paddock {
@@ -22,7 +24,21 @@ std::string_view Error::detail(std::string_view key) const noexcept {
 }
 
 std::string sys::quote(std::string_view text, std::size_t limit) {
-  return fmt::format("{:?}{}", text.substr(0, limit), text.size() > limit ? "..." : "");
+  const char* more = text.size() > limit ? "..." : "";
+  while (limit > 0 && limit < text.size() && (text[limit] & 0xc0) == 0x80)
+    --limit;  // Not inside a character.
+  text = text.substr(0, limit);
+
+  // fmt 9 lets some malformed UTF-8 through, so it gets only what the JSON parser takes for text.
+  boost::system::error_code malformed;
+  boost::json::parse(boost::json::serialize(text), malformed);
+  if (!malformed) return fmt::format("{:?}{}", text, more);
+  std::string escaped;
+  for (const unsigned char byte : text) {
+    const bool plain = byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\';
+    escaped += plain ? std::string(1, static_cast<char>(byte)) : fmt::format("\\x{:02x}", byte);
+  }
+  return fmt::format("\"{}\"{}", escaped, more);
 }
 
 }  // namespace paddock

@@ -24,6 +24,8 @@ TEST(Codecs, Base64AndHexRoundTrip) {
 }
 
 TEST(Codecs, QuotedBytesAreAlwaysOneLineOfValidJsonText) {
+  EXPECT_EQ(sys::quote("\xfd\xfc\x08"), R"("\xfd\xfc\x08")");
+  EXPECT_EQ(sys::quote("éé", 3), "\"é\"...");
   expect_always([](const std::vector<char>& bytes) {
     const std::string quoted = sys::quote({bytes.data(), bytes.size()}, 40);
     RC_ASSERT(std::ranges::none_of(quoted, [](unsigned char c) { return c < 0x20 || c == 0x7f; }));
