@@ -60,9 +60,10 @@ Task<> run(cli::Context& context, std::vector<std::string_view> arguments) {
   cli::tell("the engine is " + host.engine.name());
   node::Templates templates(host);
   Report report;
-  co_await cli::until_signal(context,
-                             sys::finally(measure_rows(host, templates, rows, report), templates.stop()));
+  const std::optional<int> signal = co_await cli::until_signal(
+      context, sys::finally(measure_rows(host, templates, rows, report), templates.stop()));
   fs::remove_all(folder);
+  if (signal) throw Error(ErrorKind::internal, "interrupted");
   report.print(as_json);
 }
 
