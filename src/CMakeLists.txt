@@ -1,5 +1,6 @@
 paddock_embed(image/base_setup.sh)
 paddock_embed(api/native/openapi.json)
+paddock_embed_folder(egress/selftest *.py)
 
 # The files of these folders that need neither the event loop nor shared libraries. The agent is built from
 # them too, as a static program.
@@ -9,19 +10,21 @@ set(portable_sources
 
 paddock_layer(sys APART sys/asio.cpp sys/log.cpp LINKS OpenSSL::Crypto spdlog::spdlog)
 target_link_libraries(paddock_sys PUBLIC Boost::json fmt::fmt Threads::Threads)
-paddock_layer(model USES sys)
-paddock_layer(http USES sys LINKS Boost::url)
+paddock_layer(model USES sys LINKS ${IDN2} ${PSL})
+paddock_layer(http USES sys LINKS Boost::url OpenSSL::SSL ${NGHTTP2})
 paddock_layer(link USES model sys LINKS ${NGHTTP2})
 paddock_layer(jail USES sys LINKS ${SECCOMP})
 paddock_layer(store USES model sys LINKS SQLite::SQLite3)
 paddock_layer(engine USES jail http model sys)
+paddock_layer(egress USES jail http model sys
+              LINKS Boost::url OpenSSL::Crypto ZLIB::ZLIB ${CARES} ${LDNS} ${PSL} APART egress/gateway/dns_message.cpp egress/selftest.cpp)
 paddock_layer(image USES sys LINKS LibArchive::LibArchive ${EXT2FS} ${COM_ERR})
 paddock_layer(guest USES link model sys WITHOUT guest/main.cpp)
-paddock_layer(node USES engine image jail link model sys)
+paddock_layer(node USES engine egress image jail link model sys)
 paddock_layer(control USES store model sys)
 paddock_layer(api USES control store http model sys)
-paddock_layer(cli USES api control node engine image jail store http model sys
-              APART cli/options.cpp cli/config.cpp WITHOUT cli/main.cpp LINKS CLI11::CLI11 tomlplusplus::tomlplusplus)
+paddock_layer(cli USES api control node engine egress image jail store http model sys
+              APART cli/options.cpp WITHOUT cli/main.cpp LINKS CLI11::CLI11 tomlplusplus::tomlplusplus)
 target_compile_definitions(paddock_cli PRIVATE PADDOCK_VERSION="${PROJECT_VERSION}")
 
 add_executable(paddock cli/main.cpp)

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "model/network_rules.h"
 #include "sys/ids.h"
 #include "sys/socket.h"
 #include "sys/text.h"
@@ -77,13 +78,25 @@ http::ClientRequest ApiClient::request(std::string method, std::string target,
   return request;
 }
 
-Task<json::value> ApiClient::send(http::ClientRequest request) {
+Task<json::value> ApiClient::send(http::ClientRequest request, http::Headers* answer_headers) {
   std::unique_ptr<http::Client> connection = take_connection();
   const Deadline deadline = after(kServerPatience);
   const http::Response response = co_await connection->send(request, deadline);
   const std::string body = co_await connection->read_all(deadline);
   give_back(std::move(connection));
+  if (answer_headers != nullptr) *answer_headers = response.headers;
   co_return parse_answer(response.status, body);
+}
+
+Task<json::array> ApiClient::get_all(std::string path) {
+  json::array all;
+  for (std::string cursor;;) {
+    const json::value page =
+        co_await get(fmt::format("{}?limit=1000{}{}", path, cursor.empty() ? "" : "&cursor=", cursor));
+    for (const json::value& item : page.at("data").as_array()) all.push_back(item);
+    cursor = text_at(page, "next_cursor");
+    if (cursor.empty()) co_return all;
+  }
 }
 
 std::unique_ptr<http::Client> ApiClient::take_connection() {
@@ -123,6 +136,11 @@ std::string text_at(const json::value& object, std::string_view key) {
 std::string sandbox_path(const std::string& id) {
   if (sys::is_id(id, "sbx_")) return "/v1/sandboxes/" + id;
   throw Error(ErrorKind::invalid, "{} is not a sandbox's id (`paddock ls` lists them)", sys::quote(id));
+}
+
+std::string secret_path(const std::string& name) {
+  model::validate_secret_name(name);
+  return "/v1/secrets/" + name;
 }
 
 }  // namespace paddock::cli

@@ -30,8 +30,11 @@ class ApiClient {
   // With the API key, and a new idempotency key.
   http::ClientRequest request(std::string method, std::string target, const json::value& body = {}) const;
   // Throws the server's error.
-  Task<json::value> send(http::ClientRequest request);
+  Task<json::value> send(http::ClientRequest request, http::Headers* answer_headers = nullptr);
   Task<json::value> get(std::string target) { return send(request("GET", std::move(target))); }
+
+  // Every page of a listing.
+  Task<json::array> get_all(std::string path);
 
   // For an exchange that the caller conducts. Give the connection back once it is over.
   std::unique_ptr<http::Client> take_connection();
@@ -54,5 +57,6 @@ json::value parse_answer(int status, std::string_view body);
 std::string text_at(const json::value& object, std::string_view key);
 // Throws unless `id` is a sandbox's.
 std::string sandbox_path(const std::string& id);
+std::string secret_path(const std::string& name);
 
 }  // namespace paddock::cli

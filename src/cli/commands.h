@@ -17,6 +17,21 @@ Task<int> execute(Context& context, List options);
 Task<int> execute(Context& context, Inspect options);
 Task<int> execute(Context& context, Remove options);
 Task<int> execute(Context& context, Env options);
+// egress.cpp
+Task<int> execute(Context& context, EgressLog options);
+Task<int> execute(Context& context, EgressShow options);
+Task<int> execute(Context& context, EgressEdit options);
+Task<int> execute(Context& context, EgressSet options);
+Task<int> execute(Context& context, EgressProfiles options);
+
+// selftest.cpp
+Task<int> execute(Context& context, EgressSelftest options);
+
+// secret.cpp
+Task<int> execute(Context& context, SecretSet options);
+Task<int> execute(Context& context, SecretList options);
+Task<int> execute(Context& context, SecretRemove options);
+
 // doctor.cpp
 Task<int> execute(Context& context, Doctor options);
 

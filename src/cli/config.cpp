@@ -1,11 +1,6 @@
 #include "cli/config.h"
 
-#include <functional>
-
-#include <fmt/format.h>
-#include <toml++/toml.h>
-
-#include "model/limits.h"
+#include "cli/setters.h"
 #include "sys/process.h"
 #include "sys/text.h"
 
@@ -20,47 +15,7 @@ fs::path user_folder(const char* own_variable, const char* xdg_variable, const c
   throw Error(ErrorKind::failed_precondition, "set HOME or {}", own_variable);
 }
 
-// Takes a setting's value, and returns what it should have been if it is wrong.
-using Setter = std::function<std::optional<std::string>(const toml::node&)>;
-
-template <class Number>
-Setter number_setting(Number& target, Number least, Number most) {
-  return [&target, least, most](const toml::node& node) -> std::optional<std::string> {
-    const auto value = node.is_number() ? node.value<Number>() : std::nullopt;
-    if (!value || !(*value >= least && *value <= most))
-      return fmt::format("a number from {} to {}", least, most);
-    target = *value;
-    return std::nullopt;
-  };
-}
-
-Setter text_setting(std::string& target, std::vector<std::string_view> choices = {}) {
-  return [&target, choices = std::move(choices)](const toml::node& node) -> std::optional<std::string> {
-    target = node.value_or(std::string());
-    if (choices.empty()) return node.is_string() ? std::nullopt : std::optional("a string");
-    if (std::ranges::find(choices, target) != choices.end()) return std::nullopt;
-    return fmt::format("one of \"{}\"", fmt::join(choices, "\", \""));
-  };
-}
-
-Setter path_setting(std::optional<fs::path>& target) {
-  return [&target](const toml::node& node) -> std::optional<std::string> {
-    target = node.value_or(std::string());
-    return target->is_absolute() ? std::nullopt : std::optional("an absolute path");
-  };
-}
-
-Setter duration_setting(Duration& target) {
-  return [&target](const toml::node& node) -> std::optional<std::string> {
-    const auto value = model::parse_duration(node.value_or(std::string()));
-    if (!value || *value > std::chrono::days(365))
-      return R"(a duration of up to a year, such as "30s" or "5m")";
-    target = *value;
-    return std::nullopt;
-  };
-}
-
-std::map<std::string, Setter> setters_for(Config& config) {
+Setters setters_for(Config& config) {
   return {
       {"engine",
        text_setting(config.engine, {"auto", engine::kFirecracker, engine::kQemuKvm, engine::kQemuEmulated})},
@@ -68,9 +23,9 @@ std::map<std::string, Setter> setters_for(Config& config) {
       {"pool.size", number_setting<std::size_t>(config.node.pool_size, 0, 1024)},
       {"admission.memory_overcommit", number_setting(config.node.memory_overcommit, 0.01, 1000.0)},
       {"admission.queue_timeout", duration_setting(config.node.admission_patience)},
-      {"limits.max_cpus", number_setting(config.largest.cpus, 1U, 128U)},
-      {"limits.max_memory_mib", number_setting(config.largest.memory_mib, 512U, 1U << 20)},
-      {"limits.max_disk_mib", number_setting(config.largest.disk_mib, 1U, 1U << 22)},
+      {"limits.max_cpus", number_setting(config.control.largest.cpus, 1U, 128U)},
+      {"limits.max_memory_mib", number_setting(config.control.largest.memory_mib, 512U, 1U << 20)},
+      {"limits.max_disk_mib", number_setting(config.control.largest.disk_mib, 1U, 1U << 22)},
       {"limits.disk_mib_per_second", number_setting(config.node.rate_limits.disk_mib_per_second, 0.1, 1e6)},
       {"limits.disk_operations_per_second",
        number_setting(config.node.rate_limits.disk_operations_per_second, 10.0, 1e8)},
@@ -80,23 +35,6 @@ std::map<std::string, Setter> setters_for(Config& config) {
       {"limits.guest_silence", duration_setting(config.node.guest_patience)},
       {"templates.unload_after", duration_setting(config.node.unload_after)},
   };
-}
-
-void apply_table(const toml::table& table, const std::string& prefix,
-                 const std::map<std::string, Setter>& setters, const std::string& origin) {
-  for (const auto& [key, node] : table) {
-    const std::string name = prefix + std::string(key.str());
-    const auto line = key.source().begin.line;
-    if (const auto setter = setters.find(name); setter != setters.end()) {
-      const auto wanted = setter->second(node);
-      if (wanted)
-        throw Error(ErrorKind::invalid, "{}, line {}: `{}` must be {}", origin, line, name, *wanted);
-    } else if (node.is_table()) {
-      apply_table(*node.as_table(), name + ".", setters, origin);
-    } else {
-      throw Error(ErrorKind::invalid, "{}, line {}: there is no setting {}", origin, line, sys::quote(name));
-    }
-  }
 }
 
 }  // namespace
@@ -109,9 +47,7 @@ std::optional<std::string> environment_variable(const char* name) {
 
 std::string read_key_file(const fs::path& file) {
   const std::string text = sys::read_file(file);
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  const std::string_view key =
-      sys::trim(std::string_view(text).substr(text.starts_with(kByteOrderMark) ? 3 : 0));
+  const std::string_view key = sys::trim(sys::without_byte_order_mark(text));
   if (key.size() >= 32 && sys::is_word(key, "_-")) return std::string(key);
   throw Error(ErrorKind::invalid,
               "{} must hold one key of 32 or more letters and digits (remove it for a new one)",
@@ -127,7 +63,13 @@ Paths Paths::from_environment() {
 Config Config::parse(std::string_view text, const std::string& origin) {
   Config config;
   try {
-    apply_table(toml::parse(text), "", setters_for(config), origin);
+    Setters setters = setters_for(config);
+    setters.merge(egress_setters(config));
+    apply_table(toml::parse(text), "", setters);
+    finish_egress_settings(config);
+  } catch (const Error& error) {
+    const std::string_view line = error.detail("line");
+    throw Error(ErrorKind::invalid, "{}{}{}: {}", origin, line.empty() ? "" : ", line ", line, error.what());
   } catch (const toml::parse_error& error) {
     throw Error(ErrorKind::invalid, "{}, line {}: {}", origin, error.source().begin.line,
                 error.description());

@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "control/settings.h"
 #include "model/sandbox.h"
 #include "node/host.h"
 
@@ -14,6 +15,8 @@ struct Paths {
 
   fs::path config_file() const { return home / "config.toml"; }
   fs::path key_file() const { return home / "api_key"; }
+  fs::path secrets_key_file() const { return home / "secrets.key"; }
+  fs::path authority_file() const { return home / "egress-ca.pem"; }
   fs::path lock_file() const { return home / "server.lock"; }
   fs::path url_file() const { return home / "server.url"; }
 
@@ -30,7 +33,7 @@ struct Config {
 
   std::string engine = "auto";
   std::string listen = "127.0.0.1:8080";
-  model::Size largest{.cpus = 32, .memory_mib = 8192, .disk_mib = 131072};
+  control::Settings control;
   node::Settings node;
 };
 

@@ -2,6 +2,8 @@
 
 #include <poll.h>
 
+#include "image/cache.h"
+
 namespace paddock::cli {
 namespace {
 
@@ -43,12 +45,11 @@ Task<> Context::write(int fd, std::string data) {
 }
 
 void Context::show_progress(std::string_view text) {
-  const auto step_of = [](std::string_view line) { return line.substr(0, line.find(" (")); };
   if (text.empty() || text == progress_) return;
   if (::isatty(STDERR_FILENO) == 1) {
     // Without wrapping, so that a narrow terminal keeps to one line.
     write_stderr(fmt::format("\r\033[K\033[?7lpaddock: {}\033[?7h", text));
-  } else if (step_of(text) != step_of(progress_) || Clock::now() > next_line_due_) {
+  } else if (image::step_of(text) != image::step_of(progress_) || Clock::now() > next_line_due_) {
     tell(text);
     next_line_due_ = after(10s);
   }

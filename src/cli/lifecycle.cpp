@@ -1,5 +1,7 @@
 #include "cli/lifecycle.h"
 
+#include "cli/policy.h"
+
 namespace paddock::cli {
 namespace {
 
@@ -41,7 +43,9 @@ json::object environment_from(const std::vector<std::string>& assignments) {
 }
 
 Task<> NewSandbox::create(const SandboxOptions& options) {
+  const json::value policy = co_await policy_from(api_, options.network);
   const json::object body{{"template", options.template_ref},
+                          {"network_policy", policy},
                           {"name", sys::to_json(options.name)},
                           {"env", environment_from(options.env)},
                           {"resources", json::object{{"vcpu", sys::to_json(options.cpus)},
@@ -77,6 +81,11 @@ Task<std::optional<int>> until_signal(Context& context, Task<> work) {
   std::optional<int> signal;
   co_await sys::race(std::move(work), await_signal(context, signal));
   co_return signal;
+}
+
+Task<int> interruptibly(Context& context, Task<> work) {
+  const std::optional<int> signal = co_await until_signal(context, std::move(work));
+  co_return signal ? 128 + *signal : 0;
 }
 
 }  // namespace paddock::cli

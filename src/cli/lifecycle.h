@@ -36,4 +36,7 @@ Task<> delete_sandbox(Context& context, ApiClient& api, const std::string& id);
 // Runs `work` until it ends or a stop signal comes, and returns that signal.
 Task<std::optional<int>> until_signal(Context& context, Task<> work);
 
+// The same, as an exit code.
+Task<int> interruptibly(Context& context, Task<> work);
+
 }  // namespace paddock::cli

@@ -1,9 +1,12 @@
+#include "egress/gateway/main.h"
+
 #include <sys/resource.h>
 
 #include <clocale>
 #include <csignal>
 
 #include "cli/commands.h"
+#include "egress/tap.h"
 #include "jail/jail.h"
 #include "sys/log.h"
 
@@ -40,6 +43,8 @@ Task<> dispatch(Context& context, Invocation invocation, int& code) {
 int main(int argc, char** argv) {
   namespace cli = paddock::cli;
   if (argc == 2 && argv[1] == paddock::jail::kHelperCommand) return paddock::jail::helper_main();
+  if (argc == 2 && argv[1] == paddock::egress::kTapCommand) return paddock::egress::tap_helper_main();
+  if (argc == 2 && argv[1] == paddock::egress::kGatewayCommand) return paddock::egress::gateway_main();
 
   int code = cli::kOwnFailure;
   std::optional<cli::Context> context;

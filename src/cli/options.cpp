@@ -39,6 +39,20 @@ void add_env(CLI::App& command, std::vector<std::string>& env) {
       ->allow_extra_args(false);
 }
 
+void add_network_options(CLI::App& command, NetworkOptions& options) {
+  const auto add_list = [&](const char* name, std::vector<std::string>& list, const char* type,
+                            const char* help) {
+    command.add_option(name, list, help)->type_name(type)->allow_extra_args(false);
+  };
+  add_list("--allow", options.allow, "RULE",
+           "Allow HOST[:PORT], *.DOMAIN, a CIDR range, a profile such as @pypi, or @public");
+  add_list("--deny", options.deny, "RULE", "Deny it, whatever else allows it");
+  add_list("--secret", options.secrets, "VAR@HOST",
+           "Send your VAR to HOST, and give the guest a placeholder; VAR=NAME uses a stored secret");
+  command.add_option("--policy", options.policy_file, "A network policy in JSON, which these flags add to")
+      ->type_name("FILE");
+}
+
 void add_sandbox_options(CLI::App& command, SandboxOptions& options) {
   command.add_option("--template", options.template_ref, "The template to start from (base)")
       ->type_name("NAME");
@@ -47,6 +61,7 @@ void add_sandbox_options(CLI::App& command, SandboxOptions& options) {
   add_size(command, "--memory", options.memory_mib, "Memory (1G)");
   add_size(command, "--disk", options.disk_mib, "Writable disk, which takes space only as it fills (20G)");
   add_env(command, options.env);
+  add_network_options(command, options.network);
 }
 
 void add_command_options(CLI::App& command, CommandOptions& options) {
@@ -59,6 +74,73 @@ void add_command_options(CLI::App& command, CommandOptions& options) {
                                            : sys::quote(text) + " is not a duration such as 30s, 5m or 2h";
       });
   command.prefix_command();
+}
+
+// Its options live as long as the parser, and become `chosen` if it is the one named.
+template <class Options>
+std::pair<CLI::App&, Options&> add_command(CLI::App& parent, const char* name, const char* summary,
+                                           Invocation& chosen) {
+  const auto options = std::make_shared<Options>();
+  return {*parent.add_subcommand(name, summary)->final_callback([options, &chosen] { chosen = *options; }),
+          *options};
+}
+
+void add_egress_commands(CLI::App& group, Invocation& chosen) {
+  const auto [log_app, log] =
+      add_command<EgressLog>(group, "log", "Print what was allowed and denied", chosen);
+  log_app.add_option("id", log.id, "The sandbox (all, deleted ones too)");
+  log_app.add_flag("-f,--follow", log.follow, "Go on printing");
+  log_app.add_flag("--denied", log.denied, "Only denials");
+  log_app.add_flag("--json", log.json, "Print a JSON array, or with -f one object a line");
+
+  const auto [show_app, show] =
+      add_command<EgressShow>(group, "show", "Print a sandbox's policy as JSON", chosen);
+  show_app.add_option("id", show.id, "The sandbox")->required();
+  show_app.add_flag("--json")->description("The default");
+
+  for (const auto& [verb, summary] :
+       {std::pair{"allow", "Add rules that allow"}, std::pair{"deny", "Add rules that deny"},
+        std::pair{"remove", "Remove rules"}}) {
+    const auto [edit_app, edit] = add_command<EgressEdit>(group, verb, summary, chosen);
+    edit.verb = verb;
+    edit_app.add_option("id", edit.id, "The sandbox")->required();
+    edit_app.add_option("rules", edit.rules, "As for --allow")->required();
+  }
+
+  const auto [set_app, set] =
+      add_command<EgressSet>(group, "set", "Replace a policy; with no flags, allow nothing", chosen);
+  set_app.add_option("id", set.id, "The sandbox")->required();
+  add_network_options(set_app, set.network);
+
+  const auto [profiles_app, profiles] =
+      add_command<EgressProfiles>(group, "profiles", "List the profiles", chosen);
+  profiles_app.add_flag("--json", profiles.json, "Print a JSON object");
+
+  const auto [test_app, test] = add_command<EgressSelftest>(
+      group, "selftest", "Attack the gateway from a root guest, among local mocks, and report", chosen);
+  test_app.add_option("cases", test.cases, "Such as E14 (all)");
+  test_app.add_flag("--json", test.json, "Print a JSON array");
+}
+
+void add_secret_commands(CLI::App& group, Invocation& chosen) {
+  const auto [set_app, set] =
+      add_command<SecretSet>(group, "set", "Store or rotate a secret, read from stdin", chosen);
+  set_app.add_option("name", set.name, "The secret")->required();
+  set_app.add_option("--to", set.destinations, "Where it may go, as for --allow (where it went before)")
+      ->type_name("HOST")
+      ->allow_extra_args(false);
+  set_app.add_option("--from-env", set.from_env, "Take the value from your variable")->type_name("VAR");
+  set_app.add_option("--arn", set.arn, "The ARN by which SPACE's credential references find it");
+  set_app.footer(
+      "Example:\n  paddock secret set github_token --to github.com --to api.github.com <token.txt");
+
+  const auto [list_app, list] =
+      add_command<SecretList>(group, "ls", "List secrets, without their values", chosen);
+  list_app.add_flag("--json", list.json, "Print a JSON array");
+
+  const auto [remove_app, remove] =
+      add_command<SecretRemove>(group, "rm", "Delete secrets, also from running sandboxes", chosen);
+  remove_app.add_option("names", remove.names, "The secrets")->required();
 }
 
 // What follows `--` is the guest's business alone, so CLI11 never sees it.
@@ -83,49 +165,50 @@ Invocation parse_arguments(int argc, char** argv) {
   app.set_version_flag("--version", "paddock " PADDOCK_VERSION);
   app.require_subcommand(0, 1);
   Invocation chosen;
-  const auto add = [&](const char* name, const char* summary, auto& options) -> CLI::App& {
-    return *app.add_subcommand(name, summary)->final_callback([&] { chosen = options; });
-  };
 
-  Run run;
-  CLI::App& run_app = add("run", "Run a command in a new sandbox, then delete it", run);
+  const auto [run_app, run] =
+      add_command<Run>(app, "run", "Run a command in a new sandbox, then delete it", chosen);
   add_sandbox_options(run_app, run.sandbox);
   add_command_options(run_app, run.command);
-  run_app.footer("The command comes last:\n  paddock run --timeout 30s -- python3 -c 'print(6*7)'");
+  run_app.footer("The command comes last:\n  paddock run --allow @pypi --timeout 5m -- pip install requests");
 
-  Serve serve;
-  add("serve", "Serve the API, and keep VMs warm", serve)
-      .add_option("--listen", serve.listen, "The address (127.0.0.1:8080)")
-      ->type_name("HOST:PORT");
+  const auto [serve_app, serve] =
+      add_command<Serve>(app, "serve", "Serve the API, and keep VMs warm", chosen);
+  serve_app.add_option("--listen", serve.listen, "The address (127.0.0.1:8080)")->type_name("HOST:PORT");
 
-  Create create;
-  add_sandbox_options(add("create", "Create a sandbox, and print its id", create), create.sandbox);
+  const auto [create_app, create] =
+      add_command<Create>(app, "create", "Create a sandbox, and print its id", chosen);
+  add_sandbox_options(create_app, create.sandbox);
 
-  Exec exec;
-  CLI::App& exec_app = add("exec", "Run a command in a sandbox", exec);
+  const auto [exec_app, exec] = add_command<Exec>(app, "exec", "Run a command in a sandbox", chosen);
   exec_app.add_option("id", exec.id, "The sandbox")->required();
   add_env(exec_app, exec.command.env);
   add_command_options(exec_app, exec.command);
   exec_app.footer("The command comes last:\n  paddock exec \"$id\" -- sh -c 'ls | wc -l'");
 
-  List list;
-  add("ls", "List sandboxes, newest first", list).add_flag("--json", list.json, "Print a JSON array");
-  Inspect inspect;
-  CLI::App& inspect_app = add("inspect", "Print a sandbox as JSON", inspect);
+  const auto [list_app, list] = add_command<List>(app, "ls", "List sandboxes, newest first", chosen);
+  list_app.add_flag("--json", list.json, "Print a JSON array");
+
+  const auto [inspect_app, inspect] = add_command<Inspect>(app, "inspect", "Print a sandbox as JSON", chosen);
   inspect_app.add_option("id", inspect.id, "The sandbox")->required();
   inspect_app.add_flag("--json")->description("The default");
-  Remove remove;
-  add("rm", "Delete sandboxes and their disks", remove)
-      .add_option("ids", remove.ids, "The sandboxes")
-      ->required();
-  Env env;
-  add("env", "Print the shell's export lines for the running server", env);
-  Doctor doctor;
-  add("doctor", "Check this machine, and say how to fix what is missing", doctor);
+
+  const auto [remove_app, remove] =
+      add_command<Remove>(app, "rm", "Delete sandboxes and their disks", chosen);
+  remove_app.add_option("ids", remove.ids, "The sandboxes")->required();
+
+  add_egress_commands(
+      *app.add_subcommand("egress", "See and change what sandboxes can reach")->require_subcommand(0, 1),
+      chosen);
+  add_secret_commands(*app.add_subcommand("secret", "Keep credentials that guests use and never see")
+                           ->require_subcommand(0, 1),
+                      chosen);
+  add_command<Env>(app, "env", "Print the shell's export lines for the running server", chosen);
+  add_command<Doctor>(app, "doctor", "Check this machine, and say how to fix what is missing", chosen);
 
   try {
     app.parse(static_cast<int>(separator - all.begin()), argv);
-    if (app.get_subcommands().empty()) throw CLI::CallForHelp();
+    if (std::holds_alternative<Exit>(chosen)) throw CLI::CallForHelp();
     if (auto* options = std::get_if<Run>(&chosen)) {
       take_command(run_app, guest_argv, has_separator, options->command);
     } else if (auto* exec_options = std::get_if<Exec>(&chosen)) {

@@ -86,6 +86,8 @@ std::vector<Requirement> check_requirements(const Paths& paths, bool thorough) {
   const bool needs_template = !has_template(paths);
   std::vector<Requirement> all{
       program("mke2fs", "e2fsprogs"),
+      program("nft", "nftables"),
+      program("ip", "iproute2"),
       requirement("paddock-guest", "keep it in the same folder as paddock (`./dev build` makes both)",
                   [&] {
                     sys::open_file(paths.agent, O_RDONLY);

@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/lifecycle.h"
+#include "cli/policy.h"
 #include "cli/remote_command.h"
 #include "cli/requirements.h"
 #include "cli/stack.h"
@@ -12,21 +13,13 @@ namespace {
 // The state of a server that lives for one command. It goes with this object, or with the next run's.
 class RunFolder {
  public:
-  explicit RunFolder(const fs::path& runs) : path_(runs / sys::random_hex(8)) {
-    sys::make_private_directory(runs);
+  explicit RunFolder(const fs::path& runs)
+      : folder_(runs / sys::random_hex(8)), lock_(sys::FileLock::try_acquire(path() / "lock")) {
     for (const fs::path& other : fs::directory_iterator(runs)) remove_if_abandoned(other);
-    sys::make_private_directory(path_);
-    lock_ = sys::FileLock::try_acquire(path_ / "lock");
-    sys::make_private_directory(path_ / "machines");
-  }
-  RunFolder(const RunFolder&) = delete;
-  RunFolder& operator=(const RunFolder&) = delete;
-  ~RunFolder() {
-    std::error_code left_for_the_next_run;
-    fs::remove_all(path_, left_for_the_next_run);
+    sys::make_private_directory(path() / "machines");
   }
 
-  const fs::path& path() const { return path_; }
+  const fs::path& path() const { return folder_.path(); }
 
  private:
   // A run makes its machines' folder only once it holds its lock, and its VMM dies with it.
@@ -37,7 +30,7 @@ class RunFolder {
     }
   }
 
-  fs::path path_;
+  sys::TemporaryFolder folder_;
   std::optional<sys::FileLock> lock_;
 };
 
@@ -49,6 +42,11 @@ Task<> create_and_run(Context& context, ApiClient& api, NewSandbox& sandbox, con
   }
   RemoteCommand command(context, api, sandbox.id(), options.command);
   code = co_await command.run();
+  try {
+    co_await until_signal(context, tell_denials(api, sandbox.id()));
+  } catch (const Error& error) {
+    tell(fmt::format("cannot tell what was blocked: {}", error.what()));
+  }
 }
 
 Task<> run_through(Context& context, ApiClient& api, const Run& options, int& code) {

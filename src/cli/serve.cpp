@@ -3,6 +3,7 @@
 #include "cli/requirements.h"
 #include "cli/stack.h"
 #include "http/client.h"
+#include "sys/ip.h"
 #include "sys/log.h"
 #include "sys/socket.h"
 
@@ -43,13 +44,16 @@ Task<> serve_until_stopped(Context& context, Stack& stack, sys::TcpListener list
 
 Task<int> execute(Context& context, Serve options) {
   const Paths& paths = context.paths;
-  const Config config = Config::load(paths);
+  Config config = Config::load(paths);
+  config.node.authority_file = paths.authority_file();
+  config.control.secrets_key_file = paths.secrets_key_file();
   require_usable_host(paths);
   const auto lock = sys::FileLock::try_acquire(paths.lock_file());
   if (!lock) throw Error(ErrorKind::conflict, "a server is already running for {}", paths.home.native());
   fs::remove(paths.url_file());
   sys::TcpListener listener = listen_on(options.listen.value_or(config.listen));
 
+  config.node.egress.api_port = sys::IpEndpoint::local_end_of(listener.socket.get()).value().port;
   Platform platform;
   const std::optional<int> signal =
       co_await until_signal(context, platform.discover(context, config, paths.home));

@@ -25,7 +25,7 @@ Stack::Stack(Loop& loop, const Config& config, Platform& platform)
     : database_(store::open_sqlite(platform.state / "paddock.db")),
       store_(*database_),
       node_(loop, *platform.choice.engine, platform.workers, platform.settings),
-      services_(loop, store_, node_, config.largest),
+      services_(loop, platform.workers, store_, node_, config.control),
       api_(services_),
       http_(loop, api_) {}
 

@@ -147,7 +147,7 @@ Task<std::shared_ptr<model::Processes>> Commands::processes(const std::string& t
 
 Task<> Commands::require_usable(const std::string& tenant, const std::string& sandbox_id) {
   const model::Sandbox sandbox = co_await sandboxes_.get(tenant, sandbox_id);
-  if (sandbox.state != model::SandboxState::running && sandbox.state != model::SandboxState::creating) {
+  if (!model::takes_work(sandbox.state)) {
     throw model::not_running(sandbox_id, sandbox.state, sandbox.failure);
   }
 }

@@ -2,6 +2,7 @@
 
 #include "control/idempotency.h"
 #include "model/limits.h"
+#include "sys/crypto.h"
 #include "sys/files.h"
 #include "sys/ids.h"
 #include "sys/log.h"
@@ -46,11 +47,20 @@ model::Sandbox in_state(model::Sandbox sandbox, SandboxState state) {
 
 }  // namespace
 
-Sandboxes::Sandboxes(Loop& loop, store::Store& store, model::Node& node, model::Size largest)
-    : store_(store), node_(node), largest_(largest), tasks_(loop) {}
+std::string revision_of(const model::NetworkPolicy& policy) {
+  return sys::sha256_hex(sys::encode(policy)).substr(0, 32);
+}
+
+Sandboxes::Sandboxes(Loop& loop, store::Store& store, model::Node& node, SecretLoans& loans,
+                     const Settings& settings)
+    : store_(store), node_(node), loans_(loans), settings_(settings), tasks_(loop) {}
 
 Task<> Sandboxes::start() {
   std::vector<model::Sandbox> sandboxes = co_await store_.all_sandboxes();
+  for (const model::Sandbox& sandbox : sandboxes) {
+    if (!model::takes_work(sandbox.state)) continue;
+    receipts_[sandbox.id] = co_await loans_.lend_again(sandbox.tenant, sandbox.request.network);
+  }
   co_await node_.recover(std::move(sandboxes));
   const std::vector<model::Operation> unfinished = co_await store_.unfinished_operations();
   for (const model::Operation& operation : unfinished) {
@@ -70,8 +80,10 @@ Task<> Sandboxes::start() {
 
 Task<OperationStatus> Sandboxes::create(const model::IdempotencyKey& key, model::SandboxRequest request) {
   model::validate(request);
+  model::validate(request.network, settings_.profiles);
+  loans_.take_in(key.tenant, request.network, {});
   model::Sandbox sandbox;
-  sandbox.size = model::resolve_size(request.resources, largest_);
+  sandbox.size = model::resolve_size(request.resources, settings_.largest);
   sandbox.id = sys::make_id("sbx_");
   sandbox.tenant = key.tenant;
   sandbox.request = std::move(request);
@@ -89,6 +101,7 @@ Task<OperationStatus> Sandboxes::once(const model::IdempotencyKey& key, Task<std
 
 Task<std::string> Sandboxes::begin_create(const model::IdempotencyKey& key, model::Sandbox sandbox) {
   const auto guard = co_await locks_.lock(sandbox.id, after(kLockPatience));
+  SecretLoans::Receipts receipts = co_await loans_.lend(sandbox.tenant, sandbox.request.network);
   sandbox.placement = co_await node_.launch(sandbox);
   sandbox.created_at = sandbox.updated_at = sys::now();
   const model::Operation operation = new_operation(model::OperationKind::create_sandbox, sandbox);
@@ -107,6 +120,7 @@ Task<std::string> Sandboxes::begin_create(const model::IdempotencyKey& key, mode
     tasks_.spawn(node_.destroy(sandbox));
     throw;
   }
+  receipts_[sandbox.id] = std::move(receipts);
   tasks_.spawn(finish_create(track(operation), std::move(recorded_result)));
   co_return operation.id;
 }
@@ -160,6 +174,44 @@ Task<> Sandboxes::finish_create(std::shared_ptr<Running> running,
   co_await complete(*running, outcome, std::move(changes));
 }
 
+Task<OperationStatus> Sandboxes::update(const model::IdempotencyKey& key, const std::string& sandbox_id,
+                                        SandboxUpdate update) {
+  if (update.metadata) model::validate_metadata(*update.metadata);
+  if (update.network) model::validate(*update.network, settings_.profiles);
+  return once(key, apply_update(key, sandbox_id, std::move(update)));
+}
+
+Task<std::string> Sandboxes::apply_update(const model::IdempotencyKey& key, const std::string& sandbox_id,
+                                          SandboxUpdate update) {
+  const auto guard = co_await locks_.lock(sandbox_id, after(kLockPatience));
+  model::Sandbox sandbox = co_await get(key.tenant, sandbox_id);
+  if (!model::takes_work(sandbox.state)) throw model::not_running(sandbox_id, sandbox.state, sandbox.failure);
+  model::NetworkPolicy& network = sandbox.request.network;
+  if (update.if_network_revision && *update.if_network_revision != revision_of(network))
+    throw Error(ErrorKind::failed_precondition, "the network policy has changed since it was read")
+        .with("reason", "policy_changed");
+  if (update.metadata) sandbox.request.metadata = std::move(*update.metadata);
+  SecretLoans::Receipts receipts;
+  if (update.network) {
+    loans_.take_in(sandbox.tenant, *update.network, network);
+    network = *update.network;
+    receipts = co_await loans_.lend(sandbox.tenant, network);
+  }
+  // Recorded first. Gateways end with the server, so after a crash the new policy is the only one.
+  const model::Operation operation = new_operation(model::OperationKind::update_sandbox, sandbox);
+  store::Changes changes;
+  changes.put(in_state(sandbox, sandbox.state))
+      .put(completed(operation, OperationState::succeeded))
+      .remember(key, operation.id, sys::now());
+  co_await store_.commit(std::move(changes), store::Durability::disk);
+  if (update.network) {
+    co_await node_.set_network(sandbox_id, network);
+    co_await node_.settle_egress(sandbox.tenant);
+    receipts_[sandbox_id] = std::move(receipts);
+  }
+  co_return operation.id;
+}
+
 Task<OperationStatus> Sandboxes::remove(const model::IdempotencyKey& key, const std::string& sandbox_id) {
   return once(key, begin_remove(key, sandbox_id));
 }
@@ -194,6 +246,7 @@ Task<> Sandboxes::finish_remove(std::shared_ptr<Running> running, std::optional<
     co_await sys::sleep_until(after(kRetryInterval));
   }
   const auto guard = co_await locks_.lock(running->operation.sandbox_id, kUntilCancelled);
+  receipts_.erase(running->operation.sandbox_id);
   co_await complete(*running, OperationState::succeeded, std::move(changes));
 }
 
@@ -256,7 +309,9 @@ Task<SandboxPage> Sandboxes::list(const std::string& tenant, store::SandboxPosit
       page.more = page.sandboxes.size() == limit || bytes > kMaxPageBytes;
       if (page.more) co_return page;
       after = {sandbox.created_at, sandbox.id};
-      sandbox.request.env.clear();  // No listing shows it, and it can be large.
+      // No listing shows these, and they can be large.
+      sandbox.request.env.clear();
+      sandbox.request.network = {};
       bytes += sys::encode(sandbox.request).size();
       page.sandboxes.push_back(std::move(sandbox));
     }
@@ -273,6 +328,7 @@ Task<> Sandboxes::record_failure(model::SandboxFailure failure) {
     auto guard = co_await locks_.lock(failure.sandbox_id, kUntilCancelled);
     std::optional<model::Sandbox> sandbox = co_await store_.find_sandbox(failure.tenant, failure.sandbox_id);
     if (!sandbox || sandbox->state == SandboxState::deleting) co_return;
+    receipts_.erase(failure.sandbox_id);
     sandbox->failure = failure.failure;
     store::Changes changes;
     changes.put(in_state(*sandbox, SandboxState::failed));

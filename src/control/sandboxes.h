@@ -3,6 +3,8 @@
 #include <map>
 #include <memory>
 
+#include "control/secret_loans.h"
+#include "control/settings.h"
 #include "model/node.h"
 #include "store/store.h"
 #include "sys/keyed_mutex.h"
@@ -17,6 +19,15 @@ struct OperationStatus {
   Duration guest_time{};
 };
 
+struct SandboxUpdate {
+  std::optional<model::Metadata> metadata;
+  std::optional<model::NetworkPolicy> network;
+  std::optional<std::string> if_network_revision;
+};
+BOOST_DESCRIBE_STRUCT(SandboxUpdate, (), (metadata, network, if_network_revision))
+
+std::string revision_of(const model::NetworkPolicy& policy);
+
 struct SandboxPage {
   std::vector<model::Sandbox> sandboxes;
   bool more = false;
@@ -26,7 +37,7 @@ struct SandboxPage {
 // the background, and taken up again after a restart.
 class Sandboxes {
  public:
-  Sandboxes(Loop& loop, store::Store& store, model::Node& node, model::Size largest);
+  Sandboxes(Loop& loop, store::Store& store, model::Node& node, SecretLoans& loans, const Settings& settings);
 
   Task<> start();
   Task<> stop() { return tasks_.stop(); }
@@ -34,6 +45,9 @@ class Sandboxes {
   // These wait a moment for the operation to finish, which it mostly does.
   Task<OperationStatus> create(const model::IdempotencyKey& key, model::SandboxRequest request);
   Task<OperationStatus> remove(const model::IdempotencyKey& key, const std::string& sandbox_id);
+  // It is finished when this returns, and a new policy holds for connections that are open.
+  Task<OperationStatus> update(const model::IdempotencyKey& key, const std::string& sandbox_id,
+                               SandboxUpdate update);
 
   Task<model::Sandbox> get(const std::string& tenant, const std::string& sandbox_id);
   // May end before `limit`, to bound its size.
@@ -50,6 +64,8 @@ class Sandboxes {
 
   Task<std::string> begin_create(const model::IdempotencyKey& key, model::Sandbox sandbox);
   Task<std::string> begin_remove(const model::IdempotencyKey& key, const std::string& sandbox_id);
+  Task<std::string> apply_update(const model::IdempotencyKey& key, const std::string& sandbox_id,
+                                 SandboxUpdate update);
   // Runs `begin` unless the key has been used before, and answers with the operation either way.
   Task<OperationStatus> once(const model::IdempotencyKey& key, Task<std::string> begin);
   std::shared_ptr<Running> track(const model::Operation& operation);
@@ -67,7 +83,9 @@ class Sandboxes {
 
   store::Store& store_;
   model::Node& node_;
-  model::Size largest_;
+  SecretLoans& loans_;
+  const Settings& settings_;
+  std::map<std::string, SecretLoans::Receipts> receipts_;  // By sandbox.
   sys::KeyedMutex
       key_locks_;          // Requests with one idempotency key take turns, so that only one launches a VM.
   sys::KeyedMutex locks_;  // Held from reading a sandbox's record to writing it.

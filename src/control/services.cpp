@@ -11,7 +11,14 @@ Task<> Services::start() {
   co_await store.commit(std::move(changes), store::Durability::process);
   const std::optional<std::string> secret = co_await store.find_setting(name);
   signing_secret = secret.value();
+  co_await egress_log.start();
   co_await sandboxes.start();
+}
+
+Task<> Services::stop() {
+  co_await sandboxes.stop();
+  co_await egress_log.stop();
+  co_await loans.stop();
 }
 
 }  // namespace paddock::control

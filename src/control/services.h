@@ -1,27 +1,43 @@
 #pragma once
 
+#include <string>
+
 #include "control/commands.h"
+#include "control/egress_log.h"
 #include "control/keys.h"
+#include "control/sandboxes.h"
+#include "control/secrets.h"
+#include "control/settings.h"
 
 namespace paddock::control {
 
 // What every API translates to.
 struct Services {
-  Services(Loop& loop, store::Store& records, model::Node& machine, model::Size largest)
-      : store(records),
+  Services(Loop& loop, sys::Workers& workers, store::Store& records, model::Node& machine, Settings chosen)
+      : settings(std::move(chosen)),
+        store(records),
         node(machine),
         keys(records),
-        sandboxes(loop, records, machine, largest),
-        commands(records, sandboxes, machine) {}
+        vault(settings.secrets_key_file),
+        loans(loop, workers, records, machine, vault, settings.secret_sources),
+        secrets(records, vault, loans),
+        sandboxes(loop, records, machine, loans, settings),
+        commands(records, sandboxes, machine),
+        egress_log(loop, records, machine, settings.egress_log_retention) {}
 
   Task<> start();
-  Task<> stop() { return sandboxes.stop(); }
+  Task<> stop();
 
+  const Settings settings;
   store::Store& store;
   model::Node& node;
   Keys keys;
+  Vault vault;
+  SecretLoans loans;
+  Secrets secrets;
   Sandboxes sandboxes;
   Commands commands;
+  EgressLog egress_log;
   // Signs what the installation hands out and takes back, such as page cursors.
   std::string signing_secret;
 };

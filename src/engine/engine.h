@@ -5,6 +5,7 @@
 
 #include "model/sandbox.h"
 #include "sys/files.h"
+#include "sys/process.h"
 #include "sys/stream.h"
 
 namespace paddock::engine {
@@ -51,6 +52,9 @@ struct MemoryImage {
 class Machine {
  public:
   virtual ~Machine() = default;
+
+  // The tap is in its network namespace.
+  virtual const sys::Process& process() const = 0;
 
   // A new transport to the guest's agent.
   virtual Task<sys::Stream> connect_link() = 0;

@@ -11,7 +11,6 @@
 namespace paddock::engine {
 
 constexpr const char* kPidFile = "vmm.pid";
-constexpr const char* kGuestMac = "02:00:00:00:00:02";
 
 // Relative to the jail's root, which is the VMM's working directory.
 constexpr const char* kTemplateInJail = "vm/template";

@@ -1,16 +1,15 @@
 #include "guest/boot.h"
 
-#include <net/if.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <set>
 #include <thread>
 
+#include "guest/network.h"
 #include "sys/error.h"
 #include "sys/files.h"
 #include "sys/time.h"
@@ -79,21 +78,10 @@ void mount_kernel_filesystems() {
   fs::create_symlink("/proc/self/fd/2", "/dev/stderr");
 }
 
-void bring_up(const char* interface) {
-  const sys::Fd socket(sys::check(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "make a socket"));
-  ifreq request{};
-  std::string_view(interface).copy(request.ifr_name, IFNAMSIZ - 1);
-  sys::check(::ioctl(socket.get(), SIOCGIFFLAGS, &request), "find {}", interface);
-  request.ifr_flags |= IFF_UP;
-  sys::check(::ioctl(socket.get(), SIOCSIFFLAGS, &request), "bring up {}", interface);
-}
-
 void tune_kernel() {
   const rlimit open_files{.rlim_cur = 65536, .rlim_max = 1048576};
   sys::check(::setrlimit(RLIMIT_NOFILE, &open_files), "raise the limit on open files");
   sys::write_file("/proc/sys/vm/oom_dump_tasks", "0");
-  // Router solicitations would keep waking an idle guest.
-  sys::write_file("/proc/sys/net/ipv6/conf/eth0/disable_ipv6", "1");
 }
 
 }  // namespace
@@ -105,8 +93,7 @@ void boot() {
   switch_root();
   mount_kernel_filesystems();
   tune_kernel();
-  bring_up("lo");
-  bring_up("eth0");
+  configure_network();
 }
 
 std::uint64_t memory_figure(const char* name) {

@@ -42,9 +42,8 @@ ProcessTable::ProcessTable(Poller& poller)
       services_{poller, cgroups_, sink_, [this] { enforce_output_budget(); }},
       child_signals_(poller, watch_children(), EPOLLIN, [this] { reap(); }) {}
 
-void ProcessTable::begin_sandbox(const std::optional<std::string>& default_user, model::Environment env) {
+void ProcessTable::begin_sandbox(const std::optional<std::string>& default_user) {
   if (default_user) default_user_ = *default_user;
-  env_ = std::move(env);
   std::erase_if(processes_, [](const auto& entry) { return entry.second->finished_at().has_value(); });
 }
 

@@ -16,7 +16,8 @@ class ProcessTable {
   explicit ProcessTable(Poller& poller);
 
   // Sets what commands inherit, and forgets the finished ones.
-  void begin_sandbox(const std::optional<std::string>& default_user, model::Environment env);
+  void begin_sandbox(const std::optional<std::string>& default_user);
+  void set_environment(model::Environment env) { env_ = std::move(env); }
 
   // Starts the command if the request has one and the id is new.
   Process& find_or_start(const model::AttachRequest& request);

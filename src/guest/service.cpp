@@ -39,9 +39,12 @@ void Service::dispatch(const std::shared_ptr<link::Channel>& channel, std::vecto
     refresh_clock_and_entropy(identity);
     if (identity.sandbox_id != sandbox_id_) {
       assume_names(identity);
-      processes_.begin_sandbox(identity.default_user, std::move(identity.env));
+      processes_.begin_sandbox(identity.default_user);
       sandbox_id_ = identity.sandbox_id;
     }
+    if (identity.authority) trust_.add(*identity.authority);
+    if (identity.has_network) identity.env.merge(Trust::variables());
+    processes_.set_environment(std::move(identity.env));
     link::send_reply(*channel, link::Nothing{});
   } else if (name == method::kList) {
     link::send_reply(*channel, processes_.list(sys::decode<model::ProcessQuery>(payload)));

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "guest/process_table.h"
+#include "guest/trust.h"
 #include "link/channel.h"
 
 namespace paddock::guest {
@@ -20,6 +21,7 @@ class Service {
   void dispatch(const std::shared_ptr<link::Channel>& channel, std::vector<link::Message> messages);
 
   ProcessTable processes_;
+  Trust trust_;
   std::string sandbox_id_;
 };
 

@@ -1,27 +1,41 @@
 #include "http/message.h"
 
-#include <boost/beast/core/string.hpp>
-
 #include "sys/text.h"
 
 namespace paddock::http {
 
+void Headers::set(std::string name, std::string value) {
+  remove(name);
+  add(std::move(name), std::move(value));
+}
+
+void Headers::remove(std::string_view name) {
+  std::erase_if(fields_, [name](const Field& field) { return sys::equal_in_any_case(field.first, name); });
+}
+
 std::optional<std::string_view> Headers::find(std::string_view name) const {
   for (const auto& [field, value] : fields_) {
-    if (field == name) return value;
+    if (sys::equal_in_any_case(field, name)) return value;
   }
   return std::nullopt;
 }
 
+std::string* Headers::value_of(std::string_view name) {
+  for (auto& [field, value] : fields_) {
+    if (sys::equal_in_any_case(field, name)) return &value;
+  }
+  return nullptr;
+}
+
 bool Headers::lists(std::string_view name, std::string_view media_type) const {
   return std::ranges::any_of(sys::split(find(name).value_or(""), ','), [&](std::string_view item) {
-    return boost::beast::iequals(sys::trim(item.substr(0, item.find(';'))), media_type);
+    return sys::equal_in_any_case(sys::trim(item.substr(0, item.find(';'))), media_type);
   });
 }
 
 void Headers::append_to(std::string& head) const {
   for (const auto& [name, value] : fields_) {
-    if (value.find_first_of(std::string_view("\r\n\0", 3)) != std::string::npos) {
+    if (std::ranges::any_of(value, [](char c) { return c == '\r' || c == '\n' || c == '\0'; })) {
       throw Error(ErrorKind::invalid, "the value of the header {} has a line break", name);
     }
     head.append(name).append(": ").append(value).append("\r\n");

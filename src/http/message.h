@@ -12,18 +12,33 @@
 
 namespace paddock::http {
 
-// Names are in lower case.
+// Names keep their case, and match in any.
 class Headers {
  public:
-  void add(std::string name, std::string value) { fields_.emplace_back(std::move(name), std::move(value)); }
+  using Field = std::pair<std::string, std::string>;
+
+  void add(std::string name, std::string value) {
+    if (fields_.empty()) fields_.reserve(8);
+    fields_.emplace_back(std::move(name), std::move(value));
+  }
+  // In place of all that have this name.
+  void set(std::string name, std::string value);
+  void remove(std::string_view name);
+
   std::optional<std::string_view> find(std::string_view name) const;
+  std::string* value_of(std::string_view name);
+  std::size_t size() const { return fields_.size(); }
+  auto begin() const { return fields_.begin(); }
+  auto end() const { return fields_.end(); }
+  auto begin() { return fields_.begin(); }
+  auto end() { return fields_.end(); }
   // Whether a header lists `media_type`, with any parameters and in any case.
   bool lists(std::string_view name, std::string_view media_type) const;
   // Throws if a value could end its line.
   void append_to(std::string& head) const;
 
  private:
-  std::vector<std::pair<std::string, std::string>> fields_;
+  std::vector<Field> fields_;
 };
 
 struct Request {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <boost/algorithm/string/case_conv.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 
@@ -49,10 +48,7 @@ class MessageReader {
 
   Headers headers() const {
     Headers result;
-    for (const auto& field : parser.get()) {
-      result.add(boost::to_lower_copy(std::string(field.name_string()), std::locale::classic()),
-                 field.value());
-    }
+    for (const auto& field : parser.get()) result.add(field.name_string(), field.value());
     return result;
   }
 

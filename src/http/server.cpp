@@ -101,7 +101,8 @@ class ServerConnection {
     const auto status = static_cast<boost::beast::http::status>(response.status);
     std::string bytes = fmt::format("HTTP/1.1 {} {}\r\n", response.status,
                                     std::string_view(boost::beast::http::obsolete_reason(status)));
-    if (!response.stream) response.headers.add("content-length", std::to_string(response.body.size()));
+    if (!response.stream && response.status != 204)
+      response.headers.add("content-length", std::to_string(response.body.size()));
     if (response.stream && chunked_) response.headers.add("transfer-encoding", "chunked");
     if (!keep_alive_) response.headers.add("connection", "close");
     response.headers.append_to(bytes);

@@ -30,8 +30,8 @@ std::vector<std::string> mmdebstrap_command() {
       "--mode=unshare", "--variant=apt", "--architectures=amd64", "--format=tar",
       // tiny-initramfs is the lightest way to satisfy the kernel's package. We bring our own initramfs.
       "--include=bash,python3,python3-pip,python3-venv,python3-dev,python-is-python3,nodejs,npm,g++,make,git,"
-      "curl,ca-certificates,sudo,passwd,procps,iproute2,kmod,less,xz-utils,unzip,netbase,tiny-initramfs,"
-      "linux-image-cloud-amd64",
+      "curl,openssh-client,ca-certificates,sudo,passwd,procps,iproute2,kmod,less,xz-utils,unzip,netbase,"
+      "tiny-initramfs,linux-image-cloud-amd64",
       "--aptopt=Acquire::Retries \"3\"",
       fmt::format("--customize-hook=chroot \"$1\" sh <<'END'\n{}END", embedded::base_setup_sh), "trixie",
       "-"};
@@ -136,26 +136,12 @@ void write_image(sys::Fd tar_stream, const std::atomic<bool>& abandoned, Image& 
 }
 
 // Where mmdebstrap assembles the root. It works under other uids, so this cannot be in the private cache.
-class WorkFolder {
- public:
-  WorkFolder() {
-    const char* parent = std::getenv("TMPDIR");
-    path_ = fs::path(parent != nullptr ? parent : "/var/tmp") / "paddock-template-XXXXXX";
-    sys::check(::mkdtemp(path_.data()) != nullptr ? 0 : -1, "make the folder {}", path_);
-    fs::permissions(path_, fs::perms(0755));
-  }
-  WorkFolder(const WorkFolder&) = delete;
-  WorkFolder& operator=(const WorkFolder&) = delete;
-  ~WorkFolder() {
-    std::error_code not_ours_to_remove;
-    fs::remove_all(path_, not_ours_to_remove);
-  }
-
-  const std::string& path() const { return path_; }
-
- private:
-  std::string path_;
-};
+fs::path make_work_folder() {
+  const char* parent = std::getenv("TMPDIR");
+  std::string path = fs::path(parent != nullptr ? parent : "/var/tmp") / "paddock-template-XXXXXX";
+  sys::check(::mkdtemp(path.data()) != nullptr ? 0 : -1, "make the folder {}", path);
+  return path;
+}
 
 class BaseBuild {
  public:
@@ -165,9 +151,10 @@ class BaseBuild {
     image_ = {.folder = std::move(draft), .manifest = base_manifest()};
     sys::Pipe tar = sys::make_pipe();
     sys::Pipe log = sys::make_pipe();
-    const WorkFolder work;
+    const sys::TemporaryFolder work(make_work_folder());
+    fs::permissions(work.path(), fs::perms(0755));
     std::vector<std::string> command = mmdebstrap_command();
-    command.insert(command.begin(), {"env", "TMPDIR=" + work.path()});
+    command.insert(command.begin(), {"env", "TMPDIR=" + work.path().native()});
     sys::Process mmdebstrap = sys::spawn(command, {-1, tar.writer.get(), log.writer.get()});
     tar.writer = {};
     log.writer = {};
@@ -218,7 +205,10 @@ std::optional<Image> find_base_image(const fs::path& cache_folder) {
   return image;
 }
 
-Task<Image> get_base_image(Loop& loop, sys::Workers& workers, fs::path cache_folder, Progress progress) {
+Task<Image> get_base_image(Loop& loop, sys::Workers& workers, fs::path cache_folder, Progress report) {
+  const Progress progress = [&](std::string_view step) {
+    report(fmt::format("making the base template: {}", step));
+  };
   Cache cache(workers, cache_folder / kImagesFolder);
   std::optional<BaseBuild> build;
   const Cache::Maker make = [&](fs::path draft) {

@@ -4,7 +4,11 @@ set -eu
 PATH=/usr/sbin:/usr/bin
 
 useradd --create-home --uid 1000 --user-group --shell /bin/bash user
-echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' >/etc/sudoers.d/user
+cat >/etc/sudoers.d/user <<'SUDOERS'
+user ALL=(ALL:ALL) NOPASSWD: ALL
+# These tell programs where the egress gateway's certificate is.
+Defaults env_keep += "SSL_CERT_FILE *_CA_BUNDLE NODE_EXTRA_CA_CERTS DENO_CERT GRPC_DEFAULT_SSL_* JAVA_TOOL_OPTIONS"
+SUDOERS
 chmod 440 /etc/sudoers.d/user
 
 # The VM is disposable, so `pip install` and `npm install -g` work as they are, into folders on PATH.

@@ -11,6 +11,9 @@ namespace paddock::image {
 // Says what long work is doing now.
 using Progress = std::function<void(std::string_view)>;
 
+// A report without the counts that follow it.
+inline std::string_view step_of(std::string_view report) { return report.substr(0, report.find(" (")); }
+
 // A folder of entries that are slow to make, shared by every Paddock process of a user. An entry is
 // either whole and on disk or absent, however its maker ended and however many try at once.
 class Cache {

@@ -37,7 +37,7 @@ void map_own_ids(uid_t uid, gid_t gid) {
   sys::write_file("/proc/self/gid_map", fmt::format("{} {} 1", kInnerUid, gid));
 }
 
-// The device stays down, in a namespace with no other link and no route.
+// The namespace has no other link, so nothing that the device carries can leave it.
 void make_tap(Tap kind, int as_fd, uid_t owner) {
   const sys::Fd tap = sys::open_file("/dev/net/tun", O_RDWR);
   ifreq request{};
@@ -101,7 +101,7 @@ struct Caller {
   if (own_uid) become(*own_uid);
   drop_capabilities();
   limit(RLIMIT_CORE, 0);
-  limit(RLIMIT_NOFILE, 256);
+  limit(RLIMIT_NOFILE, spec.max_open_files);
   limit(RLIMIT_FSIZE, spec.max_file_size);
   limit(RLIMIT_NPROC, 256);  // Counted within the user namespace.
   // Huge pages would round each touched page of guest memory and translated code up to 2 MiB.
@@ -125,9 +125,9 @@ void start_child(const HelperRequest& request, const sys::Fd& report) {
   const sys::Fd cgroup =
       request.spec.cgroup ? make_cgroup(*request.spec.cgroup, request.spec.cgroup_limits) : sys::Fd();
   clone_args arguments{};
-  arguments.flags = CLONE_PARENT | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWNET | CLONE_NEWUTS |
-                    CLONE_NEWCGROUP | (caller.has_own_uids ? 0 : CLONE_NEWUSER) |
-                    (cgroup ? CLONE_INTO_CGROUP : 0);
+  arguments.flags = CLONE_PARENT | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS |
+                    (request.spec.shares_host_network ? 0 : CLONE_NEWNET) | CLONE_NEWCGROUP |
+                    (caller.has_own_uids ? 0 : CLONE_NEWUSER) | (cgroup ? CLONE_INTO_CGROUP : 0);
   arguments.cgroup = cgroup ? cgroup.get() : 0;
   const auto pid =
       static_cast<pid_t>(sys::check(::syscall(SYS_clone3, &arguments, sizeof arguments), "make namespaces"));
@@ -143,6 +143,21 @@ void start_child(const HelperRequest& request, const sys::Fd& report) {
 }
 
 }  // namespace
+
+void enter_network_of(int pidfd) {
+  if (has_own_uids()) {
+    sys::check(::setns(pidfd, CLONE_NEWNET), "enter the jail's network");
+    return;
+  }
+  sys::check(::setns(pidfd, CLONE_NEWUSER | CLONE_NEWNET), "enter the jail's network");
+  // We are not root in there, so only an ambient capability lasts through exec.
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> kept{};
+  kept[0].effective = kept[0].permitted = kept[0].inheritable =
+      1U << CAP_NET_ADMIN | 1U << CAP_NET_RAW | 1U << CAP_NET_BIND_SERVICE;
+  sys::check(::syscall(SYS_capset, &header, kept.data()), "limit the capabilities");
+  sys::check(::prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_NET_ADMIN, 0, 0), "pass on a capability");
+}
 
 int helper_main() {
   sys::Fd report;

@@ -50,10 +50,13 @@ struct Spec {
   std::vector<Mount> mounts;
   std::vector<Syscall> syscalls;  // Allowed beyond those that every threaded program makes.
   std::uint64_t max_file_size = 0;
+  std::uint64_t max_open_files = 256;
   // Names the process before it can run, so that a crash of the caller never loses track of it.
   std::string pid_file;
   // Whether it dies with the thread that starts it.
   bool dies_with_caller = false;
+  // Otherwise it has a network namespace with nothing in it but the tap.
+  bool shares_host_network = false;
   Tap tap = Tap::none;
   // If not zero, the size of a writable /run in memory.
   std::uint64_t run_folder_size = 0;
@@ -62,8 +65,8 @@ struct Spec {
   std::map<std::string, std::string> cgroup_limits;
 };
 BOOST_DESCRIBE_STRUCT(Spec, (),
-                      (argv, mounts, syscalls, max_file_size, pid_file, dies_with_caller, tap,
-                       run_folder_size, cgroup, cgroup_limits))
+                      (argv, mounts, syscalls, max_file_size, max_open_files, pid_file, dies_with_caller,
+                       shares_host_network, tap, run_folder_size, cgroup, cgroup_limits))
 
 // The program's first descriptor after stdin, stdout and stderr.
 constexpr int kFirstFd = 3;
@@ -81,6 +84,10 @@ std::vector<Mount> system_libraries();
 
 // Whether jails get a host uid each. That takes root with the whole range of uids.
 bool has_own_uids();
+
+// Moves this process, which must have one thread, into a jail's network namespace. It and the programs that
+// it runs can then administer that.
+void enter_network_of(int pidfd);
 
 int helper_main();
 

@@ -21,17 +21,20 @@ constexpr std::string_view kPing = "ping";              // Nothing -> Nothing
 constexpr std::string_view kSettle = "settle";          // Nothing -> Nothing
 }  // namespace method
 
-// Everything that makes a restored guest itself. The clock and the entropy always apply; the rest only
-// if `sandbox_id` differs from the one that the guest has.
+// Everything that makes a restored guest itself. The names apply only if `sandbox_id` differs from the one
+// that the guest has.
 struct Identity {
   std::string sandbox_id;
   std::string hostname;
   std::optional<std::string> default_user;  // Unset: the one that the snapshot has.
   model::Environment env;
+  std::optional<std::string> authority;  // The egress gateway's certificate, in PEM, to be trusted.
+  bool has_network = false;              // Whether commands get the variables that point at it.
   Time now;
   std::string entropy;
 };
-BOOST_DESCRIBE_STRUCT(Identity, (), (sandbox_id, hostname, default_user, env, now, entropy))
+BOOST_DESCRIBE_STRUCT(Identity, (),
+                      (sandbox_id, hostname, default_user, env, authority, has_network, now, entropy))
 
 struct ProcessName {
   std::string process_id;

@@ -12,10 +12,6 @@ void require(bool holds, const char* field, std::string_view rule) {
 
 bool has_nul(std::string_view text) { return text.find('\0') != std::string_view::npos; }
 
-bool is_variable_name(std::string_view name) {
-  return !name.empty() && sys::is_word(name, "_") && (name[0] < '0' || name[0] > '9');
-}
-
 void validate_env(const Environment& env) {
   require(env.size() <= 256, "env", "may have at most 256 entries");
   std::size_t total = 0;
@@ -27,22 +23,6 @@ void validate_env(const Environment& env) {
     total += name.size() + value.size();
   }
   require(total <= 64 * kKiB, "env", "may hold at most 64 KiB");
-}
-
-void validate_metadata(const Metadata& metadata) {
-  require(metadata.size() <= 64, "metadata", "may have at most 64 entries");
-  std::size_t total = 0;
-  for (const auto& [key, value] : metadata) {
-    if (!value.is_string() && !value.is_int64() && !value.is_bool()) {
-      sys::throw_wrong_shape("metadata", "only strings, whole numbers and booleans");
-    }
-    const std::string text = value.is_string() ? std::string(value.get_string()) : json::serialize(value);
-    require(key.size() <= 128, "metadata", "may have keys of at most 128 bytes");
-    require(text.size() <= 1024, "metadata", "may have values of at most 1024 bytes");
-    require(!has_nul(key) && !has_nul(text), "metadata", "may contain no NUL");
-    total += key.size() + text.size();
-  }
-  require(total <= 16 * kKiB, "metadata", "may hold at most 16 KiB");
 }
 
 bool is_guest_path(std::string_view path) {
@@ -61,6 +41,26 @@ std::uint32_t resolve_part(const std::optional<std::int64_t>& asked, std::uint32
 }
 
 }  // namespace
+
+bool is_variable_name(std::string_view name) {
+  return !name.empty() && sys::is_word(name, "_") && (name[0] < '0' || name[0] > '9');
+}
+
+void validate_metadata(const Metadata& metadata) {
+  require(metadata.size() <= 64, "metadata", "may have at most 64 entries");
+  std::size_t total = 0;
+  for (const auto& [key, value] : metadata) {
+    if (!value.is_string() && !value.is_int64() && !value.is_bool()) {
+      sys::throw_wrong_shape("metadata", "only strings, whole numbers and booleans");
+    }
+    const std::string text = value.is_string() ? std::string(value.get_string()) : json::serialize(value);
+    require(key.size() <= 128, "metadata", "may have keys of at most 128 bytes");
+    require(text.size() <= 1024, "metadata", "may have values of at most 1024 bytes");
+    require(!has_nul(key) && !has_nul(text), "metadata", "may contain no NUL");
+    total += key.size() + text.size();
+  }
+  require(total <= 16 * kKiB, "metadata", "may hold at most 16 KiB");
+}
 
 void validate(const SandboxRequest& request) {
   require(parse_template_ref(request.template_ref).has_value(), "template",

@@ -9,8 +9,11 @@
 // The rules for what users send, the same in every API. A violation throws an error that names the field.
 namespace paddock::model {
 
+bool is_variable_name(std::string_view name);
+
 void validate(const SandboxRequest& request);
 void validate(const Command& command);
+void validate_metadata(const Metadata& metadata);
 
 // Fills in the defaults, and checks the result against the operator's `largest`.
 Size resolve_size(const Resources& resources, const Size& largest);

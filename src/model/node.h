@@ -74,6 +74,14 @@ class Node {
   virtual Task<std::shared_ptr<Processes>> processes(std::string sandbox_id) = 0;
 
   virtual Task<SandboxFailure> next_failure() = 0;
+
+  // These two take effect in the order of their calls, and at the latest by `settle_egress`.
+  virtual Task<> set_network(std::string sandbox_id, NetworkPolicy policy) = 0;
+  virtual Task<> set_secret(std::string tenant, std::string name, std::optional<SecretValue> secret) = 0;
+  // Returns when the changes so far hold for open connections, and the log is up to date. Unset: all tenants.
+  virtual Task<> settle_egress(std::optional<std::string> tenant) = 0;
+  virtual Task<> wait_for_egress_log() = 0;
+  virtual Task<EgressEntries> take_egress_log() = 0;
 };
 
 }  // namespace paddock::model

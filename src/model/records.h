@@ -9,8 +9,8 @@
 // What the control plane remembers about requests.
 namespace paddock::model {
 
-enum class OperationKind : std::uint8_t { create_sandbox, delete_sandbox };
-BOOST_DESCRIBE_ENUM(OperationKind, create_sandbox, delete_sandbox)
+enum class OperationKind : std::uint8_t { create_sandbox, update_sandbox, delete_sandbox };
+BOOST_DESCRIBE_ENUM(OperationKind, create_sandbox, update_sandbox, delete_sandbox)
 
 enum class OperationState : std::uint8_t { running, succeeded, failed, canceled };
 BOOST_DESCRIBE_ENUM(OperationState, running, succeeded, failed, canceled)

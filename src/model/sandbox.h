@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "model/network.h"
 #include "model/process.h"
 #include "sys/json.h"
 
@@ -41,11 +42,16 @@ struct SandboxRequest {
   Environment env;
   Metadata metadata;
   Resources resources;
+  NetworkPolicy network;
 };
-BOOST_DESCRIBE_STRUCT(SandboxRequest, (), (template_ref, name, env, metadata, resources))
+BOOST_DESCRIBE_STRUCT(SandboxRequest, (), (template_ref, name, env, metadata, resources, network))
 
 enum class SandboxState : std::uint8_t { creating, running, failed, deleting };
 BOOST_DESCRIBE_ENUM(SandboxState, creating, running, failed, deleting)
+
+inline bool takes_work(SandboxState state) {
+  return state == SandboxState::creating || state == SandboxState::running;
+}
 
 enum class FailureReason : std::uint8_t {
   start_failed,

@@ -29,10 +29,7 @@ Task<> run_a_sandbox(Templates& templates, Vm& vm) {
 
 Task<> hold_trial(Host& host, const image::Progress& progress, fs::path draft) {
   // Outside the trial: a download that fails says nothing about the engine.
-  const image::Progress making = [&](std::string_view step) {
-    progress(fmt::format("making the base template: {}", step));
-  };
-  co_await image::get_base_image(host.loop, host.workers, host.settings.cache_folder, making);
+  co_await image::get_base_image(host.loop, host.workers, host.settings.cache_folder, progress);
   progress("trying the engine " + host.engine.name());
 
   sys::make_private_directory(host.settings.machines_folder);

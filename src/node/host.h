@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include "egress/settings.h"
 #include "engine/engine.h"
 #include "sys/workers.h"
 
@@ -20,7 +21,9 @@ struct Settings {
   Duration unload_after = 5min;
   Duration guest_patience = 2min;
   engine::RateLimits rate_limits;
-  std::optional<fs::path> cgroup;  // Where each VM gets a cgroup of its own.
+  egress::Settings egress;
+  std::optional<fs::path> authority_file;  // Unset: the gateways' authority lasts as long as the server.
+  std::optional<fs::path> cgroup;          // Where each VM gets a cgroup of its own.
   // For a server that lives for one command. Otherwise sandboxes outlive the server.
   bool sandboxes_die_with_server = false;
 };

@@ -3,6 +3,7 @@
 #include <set>
 #include <thread>
 
+#include "model/network_rules.h"
 #include "node/resources.h"
 #include "sys/log.h"
 
@@ -29,6 +30,9 @@ struct LocalNode::Resident {
   model::Sandbox record;  // `creating` also while it is being adopted.
   sys::Semaphore::Permit memory;
   std::unique_ptr<Vm> vm;
+  // How often the policy has changed, and how often it had when the guest last got its placeholders.
+  std::uint64_t network_changes = 0;
+  std::uint64_t network_changes_told = 0;
   Deadline identity_sent;
   Deadline identity_answered;
   sys::Event changed;
@@ -40,8 +44,9 @@ LocalNode::LocalNode(Loop& loop, engine::Engine& engine, sys::Workers& workers, 
       memory_mib_(static_cast<std::uint64_t>(static_cast<double>(host_memory_mib()) *
                                              host_.settings.memory_overcommit)),
       restores_(std::uint64_t{2} * std::max(1U, std::thread::hardware_concurrency())),
+      gateways_(loop, workers, host_.settings.egress, host_.settings.authority_file),
       templates_(host_),
-      pool_(host_, templates_),
+      pool_(host_, templates_, gateways_.authority_pem()),
       tasks_(loop) {
   sys::make_private_directory(host_.settings.machines_folder);
 }
@@ -54,6 +59,7 @@ Task<> LocalNode::stop() {
     if (!host_.settings.sandboxes_die_with_server) co_await resident->vm->release();
   }
   co_await tasks_.stop();
+  co_await gateways_.stop();
   co_await sys::finally(pool_.stop(), templates_.stop());
   for (const auto& [id, resident] : residents) {
     if (host_.settings.sandboxes_die_with_server) co_await resident->vm->destroy();
@@ -153,6 +159,7 @@ Task<> LocalNode::live(Resident& resident, Start start) {
   if (vm.failure()) record.failure = vm.failure();
   const model::Failure failure = record.failure.value();
   log::warning("sandbox {} failed ({}): {}", record.id, sys::name_of(failure.reason), failure.message);
+  gateways_.detach(record.tenant, record.id);
   // Halted before it is reported, so that no record says `failed` of a VM that still runs.
   try {
     co_await vm.halt();
@@ -168,6 +175,7 @@ Task<> LocalNode::live(Resident& resident, Start start) {
 Task<> LocalNode::start_from_pool(Resident& resident) {
   co_await resident.vm->machine().resume();
   co_await identify(resident);
+  co_await connect_network(resident);
 }
 
 Task<> LocalNode::start_from_snapshot(Resident& resident) {
@@ -176,7 +184,7 @@ Task<> LocalNode::start_from_snapshot(Resident& resident) {
   if (!turn) throw Error(ErrorKind::timed_out, "timed out waiting for other sandboxes to start");
   co_await templates_.restore(*resident.vm, resident.record.size);
   resident.record.placement.template_digest = resident.vm->snapshot()->image.manifest.digest;
-  co_await identify(resident);
+  co_await sys::both(connect_network(resident), identify(resident));
 }
 
 Task<> LocalNode::start_by_adoption(Resident& resident) {
@@ -185,6 +193,7 @@ Task<> LocalNode::start_by_adoption(Resident& resident) {
   // not answer is never given up: it may come back, with the user's work.
   for (vm.adopt(); !vm.failure();) {
     try {
+      if (!vm.tap()) co_await connect_network(resident);
       co_await vm.machine().resume();
       co_await identify(resident);
       co_return;
@@ -201,10 +210,39 @@ Task<> LocalNode::identify(Resident& resident) {
   link::Identity identity;
   identity.sandbox_id = record.id;
   identity.hostname = "sbx-" + record.id.substr(record.id.rfind('-') + 1);
-  identity.env = record.request.env;
+  identity.env = model::placeholders_of(record.request.network);
+  identity.env.insert(record.request.env.begin(), record.request.env.end());
+  identity.authority = gateways_.authority_pem();
+  identity.has_network = !record.request.network.rules.empty();
+  const std::uint64_t network_changes = resident.network_changes;
   resident.identity_sent = Clock::now();
-  co_await resident.vm->agent()->identify(std::move(identity), after(kStartPatience));
+  co_await resident.vm->identify(std::move(identity), after(kStartPatience));
   resident.identity_answered = Clock::now();
+  resident.network_changes_told = network_changes;
+}
+
+Task<> LocalNode::connect_network(Resident& resident) {
+  if (!resident.vm->tap()) co_await resident.vm->open_tap();
+  const model::Sandbox& record = resident.record;
+  if (record.state != SandboxState::deleting)
+    gateways_.attach(record.tenant, {record.id, record.request.network}, resident.vm->tap());
+}
+
+Task<> LocalNode::set_network(std::string sandbox_id, model::NetworkPolicy policy) {
+  const auto found = residents_.find(sandbox_id);
+  if (found == residents_.end()) co_return;
+  Resident& resident = *found->second;
+  resident.record.request.network = policy;
+  ++resident.network_changes;
+  gateways_.update(resident.record.tenant, {std::move(sandbox_id), std::move(policy)});
+}
+
+Task<> LocalNode::set_secret(std::string tenant, std::string name, std::optional<model::SecretValue> secret) {
+  co_return gateways_.set_secret(tenant, {std::move(name), std::move(secret)});
+}
+
+Task<> LocalNode::settle_egress(std::optional<std::string> tenant) {
+  return tenant ? gateways_.sync(*tenant) : gateways_.sync_all();
 }
 
 std::shared_ptr<LocalNode::Resident> LocalNode::find(const std::string& sandbox_id) const {
@@ -236,7 +274,10 @@ Task<std::shared_ptr<model::Processes>> LocalNode::processes(std::string sandbox
   const model::StartReport report = co_await wait_until_started(sandbox_id, after(kRequestStartPatience));
   if (report.failure) throw model::not_running(sandbox_id, SandboxState::failed, report.failure);
   pool_.make_way();
-  co_return find(sandbox_id)->vm->agent();
+  const std::shared_ptr<Resident> resident = find(sandbox_id);
+  // Here, and not with the change, which must never wait for a guest.
+  if (resident->network_changes_told != resident->network_changes) co_await identify(*resident);
+  co_return resident->vm->agent();
 }
 
 Task<> LocalNode::destroy(model::Sandbox sandbox) {
@@ -249,6 +290,7 @@ Task<> LocalNode::destroy(model::Sandbox sandbox) {
   const auto lock = co_await machine_locks_.lock(resident->vm->id(), after(kStartPatience));
   resident->life.cancel();
   resident->enter(SandboxState::deleting);
+  gateways_.detach(resident->record.tenant, sandbox.id);
   co_await resident->life.join();
   co_await resident->vm->destroy();
   resident->memory.reset();

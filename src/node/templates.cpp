@@ -117,19 +117,14 @@ Task<> Templates::fill(model::Size size, std::shared_ptr<Entry> entry) {
 }
 
 Task<std::shared_ptr<const BootSnapshot>> Templates::load(model::Size size, Entry& entry) {
-  const auto report = [&entry](std::string progress) {
-    // The log gets each step, without the count that follows it.
-    const auto step_of = [](std::string_view text) { return text.substr(0, text.find(" (")); };
-    if (step_of(progress) != step_of(entry.progress)) log::info("{}", step_of(progress));
-    entry.progress = std::move(progress);
-  };
-  const image::Progress making = [&](std::string_view step) {
-    report(fmt::format("making the base template: {}", step));
+  const image::Progress report = [&entry](std::string_view progress) {
+    if (image::step_of(progress) != image::step_of(entry.progress)) log::info("{}", image::step_of(progress));
+    entry.progress = progress;
   };
   const auto snapshot = std::make_shared<BootSnapshot>();
   snapshot->size = size;
   snapshot->image =
-      co_await image::get_base_image(host_.loop, host_.workers, host_.settings.cache_folder, making);
+      co_await image::get_base_image(host_.loop, host_.workers, host_.settings.cache_folder, report);
   digest_ = snapshot->image.manifest.digest;
 
   const std::string name = co_await host_.workers.run([&] {

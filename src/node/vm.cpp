@@ -65,20 +65,33 @@ void Vm::adopt() {
   }
 }
 
-Task<> Vm::warm_up(const image::Image& image) {
+Task<> Vm::open_tap() {
+  tap_ = co_await egress::open_tap(host_.workers, machine_->process(), folder_ / "names");
+}
+
+Task<> Vm::identify(link::Identity identity, Deadline deadline) {
+  if (has_authority_) identity.authority.reset();
+  const bool brings_authority = identity.authority.has_value();
+  co_await agent_->identify(std::move(identity), deadline);
+  has_authority_ = has_authority_ || brings_authority;
+}
+
+Task<> Vm::warm_up(const image::Image& image, std::optional<std::string> authority) {
   const Deadline deadline = after(kWarmUpPatience);
   link::Identity identity;
   identity.hostname = "sandbox";
   identity.default_user = image.manifest.default_user;
+  identity.has_network = authority.has_value();
+  identity.authority = std::move(authority);
   identity.sandbox_id = sys::make_id("warm_");
-  co_await agent_->identify(identity, deadline);
+  co_await identify(identity, deadline);
   for (const auto& argv : image.manifest.warm_up) co_await agent_->run(argv, deadline);
   co_await agent_->settle(deadline);
 
   // A claim, rehearsed until the guest reuses pages that the host has already copied for it.
   for (int round = 0; round < kRehearsals && !image.manifest.warm_up.empty(); ++round) {
     identity.sandbox_id = sys::make_id("warm_");
-    co_await agent_->identify(identity, deadline);
+    co_await identify(identity, deadline);
     co_await agent_->run(image.manifest.warm_up.back(), deadline);
   }
 }
@@ -177,6 +190,7 @@ Task<> Vm::halt() {
   co_await stop_supervising();
   if (machine_) co_await sys::shield(machine_->kill());
   machine_.reset();
+  tap_.reset();
   if (host_.settings.cgroup)
     co_await host_.workers.run([&] { jail::remove_cgroup(*host_.settings.cgroup / id_); });
   snapshot_.reset();

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "egress/tap.h"
 #include "image/image.h"
 #include "link/agent.h"
 #include "node/host.h"
@@ -35,8 +36,13 @@ class Vm {
   // These need a VM that has been started.
   engine::Machine& machine() { return *machine_; }
   const std::shared_ptr<link::Agent>& agent() const { return agent_; }
+  // Until a gateway reads `tap`, the guest's traffic goes nowhere.
+  Task<> open_tap();
+  const std::shared_ptr<const egress::TapSockets>& tap() const { return tap_; }
+  // Leaves out the authority if this guest has it already.
+  Task<> identify(link::Identity identity, Deadline deadline);
   // Runs the template's usual programs, and leaves the guest idle.
-  Task<> warm_up(const image::Image& image);
+  Task<> warm_up(const image::Image& image, std::optional<std::string> authority = std::nullopt);
   // Saves it at one moment, and lets it go on. `memory` holds what it was restored from or last captured
   // into, if anything; the other two are empty. Calls to the agent carry on afterwards.
   Task<> capture(const sys::Fd& memory, const sys::Fd& devices, const sys::Fd& scratch);
@@ -77,6 +83,8 @@ class Vm {
   std::unique_ptr<engine::Machine> machine_;
   std::shared_ptr<link::Connection> connection_;
   std::shared_ptr<link::Agent> agent_;
+  std::shared_ptr<const egress::TapSockets> tap_;
+  bool has_authority_ = false;
   std::optional<model::Failure> failure_;
   bool capturing_ = false;
   sys::Event failed_;

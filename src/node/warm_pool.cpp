@@ -18,8 +18,8 @@ constexpr Duration kLongestBackOff = 1min;
 
 }  // namespace
 
-WarmPool::WarmPool(Host& host, Templates& templates)
-    : host_(host), templates_(templates), tasks_(host.loop) {}
+WarmPool::WarmPool(Host& host, Templates& templates, std::string authority)
+    : host_(host), templates_(templates), authority_(std::move(authority)), tasks_(host.loop) {}
 
 Task<> WarmPool::stop() {
   co_await tasks_.stop();
@@ -77,7 +77,7 @@ Task<> WarmPool::add_one() {
 
 Task<> WarmPool::prepare(Vm& vm) {
   co_await templates_.restore(vm, size_);
-  co_await vm.warm_up(vm.snapshot()->image);
+  co_await sys::both(vm.open_tap(), vm.warm_up(vm.snapshot()->image, authority_));
   co_await vm.machine().pause();
 }
 

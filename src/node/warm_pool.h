@@ -10,7 +10,7 @@ namespace paddock::node {
 // VMs of the default size that are restored, warmed up and paused, so that a create only has to wake one.
 class WarmPool {
  public:
-  WarmPool(Host& host, Templates& templates);
+  WarmPool(Host& host, Templates& templates, std::string authority);
 
   void start() { tasks_.spawn(keep_full()); }
   // Destroys the VMs that nobody took.
@@ -32,6 +32,7 @@ class WarmPool {
 
   Host& host_;
   Templates& templates_;
+  std::string authority_;
   const model::Size size_;
   std::deque<std::unique_ptr<Vm>> ready_;
   Deadline busy_until_;

@@ -7,7 +7,7 @@ namespace {
 
 // Entry i takes version i to i + 1. A released entry never changes. Times are microseconds since 1970,
 // and a `body` is the record's JSON.
-constexpr std::array<std::string_view, 1> kMigrations{R"(
+constexpr std::array<std::string_view, 2> kMigrations{R"(
   CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 
   CREATE TABLE api_keys (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, hash TEXT NOT NULL UNIQUE);
@@ -28,7 +28,16 @@ constexpr std::array<std::string_view, 1> kMigrations{R"(
   CREATE TABLE idempotency_keys (tenant TEXT NOT NULL, scope TEXT NOT NULL, key TEXT NOT NULL,
                                  fingerprint TEXT NOT NULL, result_id TEXT NOT NULL, expires_at BIGINT NOT NULL,
                                  PRIMARY KEY (tenant, scope, key));
-  CREATE INDEX idempotency_keys_by_expiry ON idempotency_keys (expires_at))"};
+  CREATE INDEX idempotency_keys_by_expiry ON idempotency_keys (expires_at))",
+                                                      R"(
+  CREATE TABLE secrets (tenant TEXT NOT NULL, name TEXT NOT NULL, is_reference BIGINT NOT NULL, arn TEXT,
+                        body TEXT NOT NULL, PRIMARY KEY (tenant, name));
+  CREATE INDEX secrets_by_arn ON secrets (tenant, arn);
+  CREATE TABLE egress_log (seq BIGINT PRIMARY KEY, tenant TEXT NOT NULL, sandbox_id TEXT NOT NULL,
+                           verdict TEXT NOT NULL, body TEXT NOT NULL);
+  CREATE INDEX egress_log_by_tenant ON egress_log (tenant, seq);
+  CREATE INDEX egress_log_by_sandbox ON egress_log (tenant, sandbox_id, seq);
+  CREATE INDEX egress_log_by_verdict ON egress_log (tenant, sandbox_id, verdict, seq))"};
 
 }  // namespace
 

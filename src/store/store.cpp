@@ -115,6 +115,42 @@ Changes& Changes::add_setting_if_absent(const std::string& name, const std::stri
   return append({"INSERT INTO settings VALUES ($1, $2) ON CONFLICT (name) DO NOTHING", {name, value}});
 }
 
+Changes& Changes::put(const model::Secret& secret) {
+  return append(
+      {"INSERT INTO secrets VALUES ($1, $2, $3, $4, $5) ON CONFLICT (tenant, name) DO UPDATE SET arn = $4, "
+       "body = $5",
+       {secret.tenant, secret.name, secret.sealed_value ? 0 : 1, secret.arn ? *secret.arn : Value(),
+        sys::encode(secret)}});
+}
+
+Changes& Changes::remove(const model::Secret& secret) {
+  return append({"DELETE FROM secrets WHERE tenant = $1 AND name = $2", {secret.tenant, secret.name}});
+}
+
+Changes& Changes::add(const std::string& tenant, const model::EgressEntry& entry) {
+  return append(
+      {"INSERT INTO egress_log VALUES ($1, $2, $3, $4, $5) ON CONFLICT (seq) DO NOTHING",
+       {entry.seq, tenant, entry.sandbox_id, std::string(sys::name_of(entry.verdict)), sys::encode(entry)}});
+}
+
+Changes& Changes::trim_egress(const std::string& tenant, const std::string& sandbox_id, std::int64_t kept) {
+  for (const std::string verdict : {"allow", "deny", "error", "dropped"}) {
+    append(
+        {"DELETE FROM egress_log WHERE tenant = $1 AND sandbox_id = $2 AND verdict = $3 AND seq <= (SELECT "
+         "seq FROM "
+         "egress_log WHERE tenant = $1 AND sandbox_id = $2 AND verdict = $3 ORDER BY seq DESC LIMIT 1 OFFSET "
+         "$4)",
+         {tenant, sandbox_id, verdict, kept}});
+  }
+  return *this;
+}
+
+Changes& Changes::purge_egress(Time before) {
+  return append(
+      {"DELETE FROM egress_log WHERE seq IN (SELECT seq FROM egress_log WHERE seq < $1 LIMIT 20000)",
+       {column(before)}});
+}
+
 Changes& Changes::purge(Time now, Time operations_before) {
   append({"DELETE FROM sessions WHERE id IN (SELECT id FROM sessions WHERE expires_at < $1 LIMIT 2000)",
           {column(now)}});
@@ -185,6 +221,49 @@ Task<std::optional<std::string>> Store::tenant_of_api_key(const std::string& has
 
 Task<std::optional<std::string>> Store::find_setting(const std::string& name) {
   return select_one(database_, first_text, {"SELECT value FROM settings WHERE name = $1", {name}});
+}
+
+Task<std::optional<model::Secret>> Store::find_secret(const std::string& tenant, const std::string& name) {
+  return select_one(database_, from_body<model::Secret>,
+                    {"SELECT body FROM secrets WHERE tenant = $1 AND name = $2", {tenant, name}});
+}
+
+Task<std::optional<model::Secret>> Store::find_secret_by_arn(const std::string& tenant,
+                                                             const std::string& arn) {
+  return select_one(
+      database_, from_body<model::Secret>,
+      {"SELECT body FROM secrets WHERE tenant = $1 AND arn = $2 AND is_reference = 0 ORDER BY name LIMIT 1",
+       {tenant, arn}});
+}
+
+Task<std::vector<model::Secret>> Store::list_secrets(const std::string& tenant, const std::string& after_name,
+                                                     std::int64_t limit) {
+  return select_all(
+      database_, from_body<model::Secret>,
+      {"SELECT body FROM secrets WHERE tenant = $1 AND name > $2 AND is_reference = 0 ORDER BY name LIMIT $3",
+       {tenant, after_name, limit}});
+}
+
+Task<std::vector<model::EgressEntry>> Store::list_egress(const EgressQuery& query) {
+  Statement statement{
+      "SELECT body FROM egress_log WHERE tenant = $1 AND seq > $2 AND $4 IN ('', verdict) ORDER BY seq LIMIT "
+      "$3",
+      {query.tenant, query.after, query.limit,
+       std::string(query.verdict ? sys::name_of(*query.verdict) : "")}};
+  if (query.sandbox_id) {
+    statement.sql =
+        "SELECT body FROM egress_log WHERE tenant = $1 AND sandbox_id = $5 AND seq > $2 AND $4 IN ('', "
+        "verdict) "
+        "ORDER BY seq LIMIT $3";
+    statement.parameters.emplace_back(*query.sandbox_id);
+  }
+  return select_all(database_, from_body<model::EgressEntry>, std::move(statement));
+}
+
+Task<std::int64_t> Store::last_egress_seq() {
+  Statement statement{"SELECT coalesce(max(seq), 0) FROM egress_log", {}};
+  const std::vector<Row> rows = co_await database_.query(std::move(statement));
+  co_return std::get<std::int64_t>(rows.at(0).at(0));
 }
 
 }  // namespace paddock::store

@@ -25,6 +25,13 @@ class Changes {
   Changes& remember(const model::IdempotencyKey& key, const std::string& result_id, Time now);
   Changes& put_api_key(const std::string& id, const std::string& tenant, const std::string& hash);
   Changes& add_setting_if_absent(const std::string& name, const std::string& value);
+  Changes& put(const model::Secret& secret);
+  Changes& remove(const model::Secret& secret);
+  Changes& add(const std::string& tenant, const model::EgressEntry& entry);
+  // Keeps a sandbox's newest entries of each verdict.
+  Changes& trim_egress(const std::string& tenant, const std::string& sandbox_id, std::int64_t kept);
+  // A bounded number.
+  Changes& purge_egress(Time before);
   // Removes a bounded number of sessions and keys that have expired, and of operations that ended long ago.
   Changes& purge(Time now, Time operations_before);
 
@@ -46,6 +53,14 @@ struct SandboxPosition {
   std::string id;
 };
 BOOST_DESCRIBE_STRUCT(SandboxPosition, (), (created_at, id))
+
+struct EgressQuery {
+  std::string tenant;
+  std::optional<std::string> sandbox_id;
+  std::optional<model::Verdict> verdict;
+  std::int64_t after = 0;  // An entry's `seq`, which is when it was stored, in microseconds since 1970.
+  std::int64_t limit = 0;
+};
 
 // Every query of the product. Lookups by id take the tenant, so another tenant's record is simply absent.
 class Store {
@@ -70,6 +85,15 @@ class Store {
   Task<std::optional<RememberedRequest>> find_request(const model::IdempotencyKey& key, Time now);
   Task<std::optional<std::string>> tenant_of_api_key(const std::string& hash);
   Task<std::optional<std::string>> find_setting(const std::string& name);
+
+  // Only the first finds credential references too.
+  Task<std::optional<model::Secret>> find_secret(const std::string& tenant, const std::string& name);
+  Task<std::optional<model::Secret>> find_secret_by_arn(const std::string& tenant, const std::string& arn);
+  Task<std::vector<model::Secret>> list_secrets(const std::string& tenant, const std::string& after_name,
+                                                std::int64_t limit);
+
+  Task<std::vector<model::EgressEntry>> list_egress(const EgressQuery& query);
+  Task<std::int64_t> last_egress_seq();
 
  private:
   Database& database_;

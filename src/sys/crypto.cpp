@@ -21,6 +21,27 @@ void require_digest(bool computed) {
   if (!computed) throw Error(ErrorKind::internal, "OpenSSL cannot compute SHA-256");
 }
 
+constexpr std::size_t kNonceSize = 12;
+constexpr std::size_t kTagSize = 16;
+
+// Turns `text` in place. The tag is written when encrypting, and checked when not.
+bool run_gcm(bool encrypting, std::string_view key, std::string_view nonce, std::string_view context,
+             std::string& text, std::string& tag) {
+  const std::unique_ptr<EVP_CIPHER_CTX, void (*)(EVP_CIPHER_CTX*)> owner(EVP_CIPHER_CTX_new(),
+                                                                         EVP_CIPHER_CTX_free);
+  EVP_CIPHER_CTX* cipher = owner.get();
+  unsigned char* data = bytes(text.data());
+  int size = 0;
+  return owner && key.size() == 32 &&
+         EVP_CipherInit_ex(cipher, EVP_aes_256_gcm(), nullptr, bytes(key), bytes(nonce),
+                           encrypting ? 1 : 0) == 1 &&
+         EVP_CipherUpdate(cipher, nullptr, &size, bytes(context), static_cast<int>(context.size())) == 1 &&
+         EVP_CipherUpdate(cipher, data, &size, data, static_cast<int>(text.size())) == 1 &&
+         (encrypting || EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_SET_TAG, kTagSize, tag.data()) == 1) &&
+         EVP_CipherFinal_ex(cipher, data, &size) == 1 &&
+         (!encrypting || EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_GET_TAG, kTagSize, tag.data()) == 1);
+}
+
 }  // namespace
 
 Sha256::Sha256() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
@@ -52,6 +73,23 @@ std::string hmac_sha256(std::string_view key, std::string_view data) {
 
 bool equal_in_constant_time(std::string_view a, std::string_view b) {
   return a.size() == b.size() && CRYPTO_memcmp(a.data(), b.data(), a.size()) == 0;
+}
+
+std::string encrypt(std::string_view key, std::string_view plain, std::string_view context) {
+  const std::string nonce = random_bytes(kNonceSize);
+  std::string text(plain);
+  std::string tag(kTagSize, '\0');
+  if (!run_gcm(true, key, nonce, context, text, tag))
+    throw Error(ErrorKind::internal, "OpenSSL cannot encrypt");
+  return nonce + tag + text;
+}
+
+std::optional<std::string> decrypt(std::string_view key, std::string_view sealed, std::string_view context) {
+  if (sealed.size() < kNonceSize + kTagSize) return std::nullopt;
+  std::string tag(sealed.substr(kNonceSize, kTagSize));
+  std::string text(sealed.substr(kNonceSize + kTagSize));
+  if (!run_gcm(false, key, sealed.substr(0, kNonceSize), context, text, tag)) return std::nullopt;
+  return text;
 }
 
 void append_base64(std::string& out, std::string_view data) {

@@ -23,16 +23,20 @@ std::string_view Error::detail(std::string_view key) const noexcept {
   return {};
 }
 
+bool sys::is_utf8(std::string_view text) {
+  boost::system::error_code malformed;
+  boost::json::parse(boost::json::serialize(text), malformed);
+  return !malformed;
+}
+
 std::string sys::quote(std::string_view text, std::size_t limit) {
   const char* more = text.size() > limit ? "..." : "";
   while (limit > 0 && limit < text.size() && (text[limit] & 0xc0) == 0x80)
     --limit;  // Not inside a character.
   text = text.substr(0, limit);
 
-  // fmt 9 lets some malformed UTF-8 through, so it gets only what the JSON parser takes for text.
-  boost::system::error_code malformed;
-  boost::json::parse(boost::json::serialize(text), malformed);
-  if (!malformed) return fmt::format("{:?}{}", text, more);
+  // fmt 9 lets some malformed UTF-8 through.
+  if (is_utf8(text)) return fmt::format("{:?}{}", text, more);
   std::string escaped;
   for (const unsigned char byte : text) {
     const bool plain = byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\';

@@ -81,5 +81,7 @@ Result check(Result result, fmt::format_string<Args...> action, Args&&... args) 
 // Untrusted bytes, made safe for a message or a log line: quoted, escaped, and cut to `limit` bytes.
 std::string quote(std::string_view text, std::size_t limit = 256);
 
+bool is_utf8(std::string_view text);
+
 }  // namespace sys
 }  // namespace paddock

@@ -50,6 +50,23 @@ fs::path path_of(const Fd& fd);
 // The number after `key` at the start of a line, as in /proc/meminfo or a cgroup's event file.
 std::optional<std::uint64_t> find_counter(std::string_view text, std::string_view key);
 
+// A private folder that goes with this object, as far as it can.
+class TemporaryFolder {
+ public:
+  explicit TemporaryFolder(fs::path path) : path_(std::move(path)) { make_private_directory(path_); }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+};
+
 // An exclusive lock on a file, which ends with this object or with its process.
 class FileLock {
  public:

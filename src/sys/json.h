@@ -118,6 +118,19 @@ T from_json(const json::value& source) {
   return target;
 }
 
+// For where a mistyped key would silently drop a restriction.
+template <class T>
+T from_json_strictly(const json::value& source, std::string_view field) {
+  T target{};
+  read_json(source, target, field);
+  for (const auto& item : source.get_object()) {
+    bool known = false;
+    boost::mp11::mp_for_each<Members<T>>([&](auto member) { known = known || item.key() == member.name; });
+    if (!known) throw_wrong_shape(field, fmt::format("no key {}", quote(item.key())));
+  }
+  return target;
+}
+
 template <class T>
 T decode(std::string_view text) {
   return from_json<T>(parse_json(text));

@@ -16,7 +16,6 @@ class KeyedMutex {
 
   // Throws if the key is still taken at the deadline.
   Task<Guard> lock(std::string key, Deadline deadline);
-  bool is_locked(const std::string& key) const { return released_.contains(key); }
   std::size_t size() const { return released_.size(); }
 
  private:

@@ -119,9 +119,12 @@ Process spawn(const std::vector<std::string>& argv, const std::vector<int>& fds)
   return Process::open(pid).value();  // An unreaped child always exists.
 }
 
-std::string run_program(const std::vector<std::string>& argv, Duration patience) {
+std::string run_program(const std::vector<std::string>& argv, Duration patience, std::string_view input) {
+  const Fd source = make_memory_file("input");
+  write_file(path_of(source), input);
   const Fd output = make_memory_file("output");
-  const ExitStatus status = spawn(argv, {-1, output.get(), output.get()}).wait_blocking(patience).value();
+  const ExitStatus status =
+      spawn(argv, {source.get(), output.get(), output.get()}).wait_blocking(patience).value();
   std::string text = read_file(path_of(output));
   if (!status.success())
     throw Error(ErrorKind::internal, "{} {}: {}", argv[0], status.describe(), trim(text));

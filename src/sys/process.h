@@ -30,6 +30,7 @@ class Process {
   ~Process();
 
   pid_t pid() const { return pid_; }
+  int pidfd() const { return pidfd_.get(); }
   void signal(int number) const;
   // Opens `path` below /proc/PID, and throws if the pid may have been another process's by then.
   Fd open_proc_file(const fs::path& path, int flags);
@@ -55,7 +56,8 @@ class Process {
 Process spawn(const std::vector<std::string>& argv, const std::vector<int>& fds);
 
 // Runs a short program, blocking, and throws its output if it fails.
-std::string run_program(const std::vector<std::string>& argv, Duration patience = 60s);
+std::string run_program(const std::vector<std::string>& argv, Duration patience = 60s,
+                        std::string_view input = "");
 
 // Searches PATH and the sbin folders.
 std::optional<fs::path> find_program(std::string_view name);

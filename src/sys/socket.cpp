@@ -16,10 +16,7 @@ Fd make_socket(int family, int flags = 0) {
   return Fd(check(::socket(family, SOCK_STREAM | SOCK_CLOEXEC | flags, 0), "make a socket"));
 }
 
-template <class Value>
-void set_option(const Fd& socket, int level, int name, Value value) {
-  check(::setsockopt(socket.get(), level, name, &value, sizeof value), "set a socket option");
-}
+constexpr std::size_t kMaxDescriptors = 8;
 
 // Goes through a descriptor for the folder, which keeps the address short.
 template <class Call>
@@ -62,29 +59,53 @@ std::pair<Fd, Fd> make_socket_pair() {
   return {Fd(ends[0]), Fd(ends[1])};
 }
 
-void send_descriptor(int socket, char byte, int descriptor) {
+bool send_descriptors(int socket, char byte, std::span<const int> descriptors) {
   iovec data{.iov_base = &byte, .iov_len = 1};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof descriptor)> control{};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(kMaxDescriptors * sizeof(int))> control{};
+  msghdr message{};
+  message.msg_iov = &data;
+  message.msg_iovlen = 1;
+  message.msg_control = control.data();
+  message.msg_controllen = std::span(control).first(CMSG_SPACE(descriptors.size_bytes())).size();
+  cmsghdr* header = CMSG_FIRSTHDR(&message);
+  header->cmsg_level = SOL_SOCKET;
+  header->cmsg_type = SCM_RIGHTS;
+  header->cmsg_len = CMSG_LEN(descriptors.size_bytes());
+  std::memcpy(CMSG_DATA(header), descriptors.data(), descriptors.size_bytes());
+  const ssize_t sent = ::sendmsg(socket, &message, MSG_NOSIGNAL);
+  if (sent < 0 && errno == EAGAIN) return false;
+  check(sent, "send a descriptor");
+  return true;
+}
+
+std::optional<std::size_t> receive_descriptors(int socket, std::span<char> buffer,
+                                               std::deque<Fd>& descriptors) {
+  iovec data{.iov_base = buffer.data(), .iov_len = buffer.size()};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(kMaxDescriptors * sizeof(int))> control{};
   msghdr message{};
   message.msg_iov = &data;
   message.msg_iovlen = 1;
   message.msg_control = control.data();
   message.msg_controllen = control.size();
-  cmsghdr* header = CMSG_FIRSTHDR(&message);
-  header->cmsg_level = SOL_SOCKET;
-  header->cmsg_type = SCM_RIGHTS;
-  header->cmsg_len = CMSG_LEN(sizeof descriptor);
-  std::memcpy(CMSG_DATA(header), &descriptor, sizeof descriptor);
-  check(::sendmsg(socket, &message, MSG_NOSIGNAL), "send a descriptor");
+  const ssize_t count = ::recvmsg(socket, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+  if (count < 0) return errno == EAGAIN ? std::nullopt : std::optional<std::size_t>(0);
+  const cmsghdr* header = CMSG_FIRSTHDR(&message);
+  for (std::size_t at = 0; header != nullptr && at < header->cmsg_len - CMSG_LEN(0); at += sizeof(int)) {
+    int descriptor = -1;
+    std::memcpy(&descriptor, CMSG_DATA(header) + at, sizeof descriptor);
+    descriptors.emplace_back(descriptor);
+  }
+  if ((message.msg_flags & MSG_CTRUNC) != 0) throw Error::system(EMFILE, "receive descriptors");
+  return count;
 }
 
 TcpListener listen_tcp(const std::string& host, const std::string& port) {
   const AddressList address = resolve(host, port);
   Fd socket = make_socket(address->ai_family);
-  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);  // Accepted sockets inherit these.
+  set_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+  set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);  // Accepted sockets inherit these.
   // Keeps what is in flight to a slow reader well below the output that a guest retains for a resume.
-  set_option(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, static_cast<int>(256 * kKiB));
+  set_option(socket.get(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, static_cast<int>(256 * kKiB));
   check(::bind(socket.get(), address->ai_addr, address->ai_addrlen), "listen on {}:{}", host, port);
   check(::listen(socket.get(), SOMAXCONN), "listen on {}:{}", host, port);
 
@@ -104,8 +125,8 @@ Fd connect_tcp(const std::string& host, const std::string& port, Duration patien
   int cause = 0;
   for (const addrinfo* address = addresses.get(); address != nullptr; address = address->ai_next) {
     Fd socket = make_socket(address->ai_family);
-    set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-    set_option(socket, SOL_SOCKET, SO_SNDTIMEO, timeval{.tv_sec = patience / 1s, .tv_usec = 0});
+    set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
+    set_option(socket.get(), SOL_SOCKET, SO_SNDTIMEO, timeval{.tv_sec = patience / 1s, .tv_usec = 0});
     if (::connect(socket.get(), address->ai_addr, address->ai_addrlen) == 0) return socket;
     cause = errno == EINPROGRESS ? ETIMEDOUT : errno;
   }
@@ -115,7 +136,7 @@ Fd connect_tcp(const std::string& host, const std::string& port, Duration patien
 
 Task<Fd> accept(Stream& listener) {
   for (;;) {
-    Fd socket(::accept4(listener.fd(), nullptr, nullptr, SOCK_CLOEXEC));
+    Fd socket(::accept4(listener.fd(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (socket) co_return socket;
     if (errno != EAGAIN && errno != ECONNABORTED) check(-1, "accept a connection");
     co_await listener.readable(kUntilCancelled);

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <sys/socket.h>
+
+#include <deque>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -13,8 +17,16 @@ Fd listen_unix(const fs::path& path);
 Fd connect_unix(const fs::path& path);
 std::pair<Fd, Fd> make_socket_pair();
 
-// Sends one byte with a descriptor attached.
-void send_descriptor(int socket, char byte, int descriptor);
+// Sends one byte with descriptors attached. False if that would block.
+bool send_descriptors(int socket, char byte, std::span<const int> descriptors);
+// As `try_read`, and appends the descriptors that came with the bytes.
+std::optional<std::size_t> receive_descriptors(int socket, std::span<char> buffer,
+                                               std::deque<Fd>& descriptors);
+
+template <class Value>
+void set_option(int socket, int level, int name, Value value) {
+  check(::setsockopt(socket, level, name, &value, sizeof value), "set a socket option");
+}
 
 struct TcpListener {
   Fd socket;

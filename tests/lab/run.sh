@@ -15,6 +15,7 @@ shift
 # The host's Debian release, so that the programs built here run there.
 packages=linux-image-6.12-cloud-amd64,initramfs-tools,qemu-system-x86,e2fsprogs,iproute2,procps,curl,kmod,mount
 packages+=,python3-pytest,python3-jsonschema,libarchive13,libspdlog1.10,libtomlplusplus3,libsqlite3-0,libseccomp2
+packages+=,nftables,openssl,libc-ares2,libldns3,libpsl5,libidn2-0
 system=$cache/lab/$(cat <(echo "$packages") "$here/init.sh" | sha256sum | cut -c1-16)
 
 make_system() {
@@ -42,9 +43,10 @@ exec 9>&-
 work=$(mktemp -d "$build/lab-XXXXXX")
 trap 'rm -rf "$work"' EXIT
 files=$work/files
-mkdir -p "$files"/{build,cache/images,src/api/native,tmp}
+mkdir -p "$files"/{build,cache/images,src/api/native,src/egress,tmp}
 cp -r "$root/tests" "$files"
 cp "$root/src/api/native/openapi.json" "$files/src/api/native"
+cp -r "$root/src/egress/selftest" "$files/src/egress"
 cp "$build"/{paddock,paddock-guest,capture-test} "$files/build"
 [[ ! -f $build/paddock-bench ]] || cp "$build/paddock-bench" "$files/build"
 # The template that was last used, which is this build's.

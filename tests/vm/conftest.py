@@ -5,6 +5,7 @@ import socket
 import pytest
 
 from harness import Home, Server
+from internet import Internet
 
 NO_POOL = "pool.size = 0\n"
 
@@ -52,3 +53,12 @@ def alone(tmp_path):
     home = Home(tmp_path / "home")
     yield home
     home.kill_vmms()
+
+
+@pytest.fixture(scope="module")
+def internet(tmp_path_factory):
+    """Mock hosts, behind a default route that leads nowhere else."""
+    if os.geteuid() != 0:
+        pytest.skip("needs root, to give the tests' namespace an uplink")
+    with contextlib.closing(Internet(tmp_path_factory.mktemp("internet"))) as made:
+        yield made

@@ -33,13 +33,12 @@ model::IdempotencyKey Call::idempotency_key(std::string_view content) const {
     throw Error(ErrorKind::invalid,
                 "this request needs an `Idempotency-Key` of 1 to 1024 printable ASCII characters");
   }
-  sys::Sha256 fingerprint;
-  for (const auto& [name, value] : parameters) fingerprint.add(value + "\n");
-  fingerprint.add(content);
+  std::string target;
+  for (const auto& [name, value] : parameters) target += value + "\n";
   return {.tenant = tenant,
           .scope = fmt::format("{} {}", request.method, route),
           .key = std::string(key),
-          .fingerprint = fingerprint.finish_hex()};
+          .fingerprint = services.vault.digest(target.append(content))};
 }
 
 std::optional<std::string_view> Call::bearer_token() const {

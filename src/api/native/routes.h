@@ -23,6 +23,7 @@ std::span<const Route> routes();
 Task<http::Response> create_sandbox(const Call& call);
 Task<http::Response> list_sandboxes(const Call& call);
 Task<http::Response> get_sandbox(const Call& call);
+Task<http::Response> update_sandbox(const Call& call);
 Task<http::Response> delete_sandbox(const Call& call);
 Task<http::Response> get_operation(const Call& call);
 Task<http::Response> get_status(const Call& call);
@@ -35,6 +36,20 @@ Task<http::Response> get_process(const Call& call);
 Task<http::Response> kill_process(const Call& call);
 Task<http::Response> signal_process(const Call& call);
 Task<http::Response> write_process_input(const Call& call);
+
+// egress_routes.cpp
+Task<http::Response> get_network_policy(const Call& call);
+Task<http::Response> get_sandbox_egress_log(const Call& call);
+Task<http::Response> get_egress_log(const Call& call);
+Task<http::Response> list_egress_profiles(const Call& call);
+
+// secret_routes.cpp
+Task<http::Response> put_secret(const Call& call);
+Task<http::Response> get_secret(const Call& call);
+Task<http::Response> list_secrets(const Call& call);
+Task<http::Response> delete_secret(const Call& call);
+Task<http::Response> register_credential_reference(const Call& call);
+Task<http::Response> delete_credential_reference(const Call& call);
 
 // openapi.cpp
 Task<http::Response> get_openapi(const Call& call);

@@ -24,9 +24,9 @@ json::object view(const model::Sandbox& sandbox) {
       {"name", sys::to_json(sandbox.request.name)},
       {"state", state},
       {"failure_code", sandbox.failure ? json::value("runtime_failure") : json::value()},
-      {"conditions",
-       json::array{condition("ready", running ? "true" : "false", state, summary),
-                   condition("network_ready", "true", "isolated", "no traffic leaves the sandbox")}},
+      {"conditions", json::array{condition("ready", running ? "true" : "false", state, summary),
+                                 condition("network_ready", "true", "gateway",
+                                           "its traffic goes through the egress gateway")}},
       {"template", sandbox.request.template_ref},
       {"template_digest", sys::to_json(sandbox.placement.template_digest)},
       {"resources", sys::to_json(sandbox.request.resources)},
@@ -44,14 +44,14 @@ json::object view(const model::Sandbox& sandbox) {
 
 json::object view(const control::OperationStatus& status) {
   const model::Operation& operation = status.operation;
-  const bool is_create = operation.kind == model::OperationKind::create_sandbox;
+  const bool is_delete = operation.kind == model::OperationKind::delete_sandbox;
   const bool failed = operation.state == model::OperationState::failed;
   json::value result;
   if (operation.state == model::OperationState::succeeded) {
     result = {{"type", "sandbox"},
               {"sandbox_id", operation.sandbox_id},
-              {"state", is_create ? "running" : "deleted"},
-              {"action", is_create ? json::value() : json::value("delete")},
+              {"state", is_delete ? "deleted" : "running"},
+              {"action", is_delete ? json::value("delete") : json::value()},
               {"controller_response", nullptr}};
   }
   return {
@@ -106,6 +106,23 @@ json::object view(const model::ProcessInfo& process) {
     if (exit->signal) object["signal"] = *exit->signal;
     if (exit->cause) object["cause"] = sys::name_of(*exit->cause);
   }
+  return object;
+}
+
+json::object view(const model::Secret& secret) {
+  const bool is_stored = !secret.id.empty();
+  return {{"name", secret.name},
+          {"source", is_stored ? "store" : "operator"},
+          {"destinations", sys::to_json(secret.destinations)},
+          {"arn", sys::to_json(secret.arn)},
+          {"version", is_stored ? json::value(secret.version) : json::value()},
+          {"created_at", is_stored ? time_view(secret.created_at) : json::value()},
+          {"updated_at", is_stored ? time_view(secret.updated_at) : json::value()}};
+}
+
+json::object view(const model::EgressEntry& entry) {
+  json::object object = sys::to_json(entry).as_object();
+  object["at"] = time_view(entry.at);
   return object;
 }
 

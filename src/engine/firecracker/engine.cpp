@@ -65,7 +65,7 @@ json::object boot_requests(const model::Size& size, const RateLimits& limits) {
       {"/drives/scratch", drive("scratch", kScratchInJail, false)},
       {"/network-interfaces/net", json::object{{"iface_id", "net"},
                                                {"host_dev_name", jail::kTapName},
-                                               {"guest_mac", kGuestMac},
+                                               {"guest_mac", model::kGuestMac},
                                                {"rx_rate_limiter", network_limit},
                                                {"tx_rate_limiter", network_limit}}},
       {"/vsock", json::object{{"guest_cid", 3}, {"uds_path", kVsockSocket}}},

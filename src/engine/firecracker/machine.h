@@ -31,6 +31,7 @@ class FirecrackerMachine final : public Machine {
   // A request to its API. If that fails because it has ended, the error says why it did.
   Task<json::value> request(const char* method, std::string path, json::value body);
 
+  const sys::Process& process() const override { return process_; }
   Task<sys::Stream> connect_link() override;
   Task<> pause() override;
   Task<> resume() override;

@@ -96,7 +96,7 @@ std::vector<std::string> command_line(const Layout& layout, const model::Size& s
   // When the host cannot take a write the VM stops, rather than let the guest carry on without it.
   disk("scratch", layout.scratch_disk, "cache=writeback,werror=stop,rerror=stop");
   option("-netdev", fmt::format("tap,id=net,fd={}", layout.tap));
-  option("-device", fmt::format("virtio-net-device,netdev=net,mac={}", kGuestMac));
+  option("-device", fmt::format("virtio-net-device,netdev=net,mac={}", model::kGuestMac));
 
   option("-device", "virtio-balloon-device,free-page-reporting=on");
 

@@ -28,6 +28,7 @@ class QemuMachine final : public Machine {
   // Completes a restore, and runs the guest. `fd` is QEMU's own descriptor for the device state.
   Task<> load_devices(int fd);
 
+  const sys::Process& process() const override { return parts_.process; }
   Task<sys::Stream> connect_link() override;
   Task<> pause() override;
   Task<> resume() override;

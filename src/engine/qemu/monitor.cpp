@@ -59,11 +59,11 @@ Task<json::value> Monitor::execute(std::string_view command, std::string argumen
   const std::unique_ptr<const std::uint64_t, decltype(forget)> slot(&id, forget);
   const std::optional<json::value>& reply = replies_[id];
 
-  if (fd >= 0) sys::send_descriptor(socket_.fd(), ' ', fd);
+  const bool has_fd = fd < 0 || sys::send_descriptors(socket_.fd(), ' ', std::span(&fd, 1));
   const std::string line =
       fmt::format(R"({{"execute":"{}","arguments":{},"id":{}}})", command, arguments, id);
   // Commands are tiny. If one does not fit, QEMU has not read for a very long time.
-  if (sys::try_write(socket_.fd(), line) != line.size()) {
+  if (!has_fd || sys::try_write(socket_.fd(), line) != line.size()) {
     throw Error(ErrorKind::unavailable, "the VMM takes no commands");
   }
   const Deadline deadline = after(kReplyPatience);

@@ -1,0 +1,242 @@
+#include "api/native/network_policy.h"
+
+#include <boost/algorithm/string/replace.hpp>
+#include <fmt/ranges.h>
+
+#include "model/target.h"
+#include "sys/text.h"
+
+namespace paddock::api::native {
+namespace {
+
+using model::Action;
+
+struct HostEntry {
+  std::optional<std::string> domain;
+  std::optional<std::string> wildcard_domain;
+  std::optional<std::string> ip;
+  std::optional<std::string> cidr;
+};
+BOOST_DESCRIBE_STRUCT(HostEntry, (), (domain, wildcard_domain, ip, cidr))
+
+struct EgressPart {
+  std::optional<Action> default_action;
+  std::vector<json::value> allow;
+  std::vector<json::value> deny;
+};
+BOOST_DESCRIBE_STRUCT(EgressPart, (), (default_action, allow, deny))
+
+struct RuleDestination {
+  std::string exact_host;
+  std::uint16_t port = 443;
+  std::optional<std::string> path_prefix;
+};
+BOOST_DESCRIBE_STRUCT(RuleDestination, (), (exact_host, port, path_prefix))
+
+struct HeaderBinding {
+  std::string header_name;
+  std::string credential_reference_id;
+};
+BOOST_DESCRIBE_STRUCT(HeaderBinding, (), (header_name, credential_reference_id))
+
+struct CredentialRule {
+  std::string rule_id;
+  json::value destination;
+  std::vector<json::value> credential_header_bindings;
+  std::vector<std::string> supported_http_methods;
+};
+BOOST_DESCRIBE_STRUCT(CredentialRule, (),
+                      (rule_id, destination, credential_header_bindings, supported_http_methods))
+
+struct CredentialEntry {
+  std::string secret;
+  std::optional<std::string> value;
+  std::optional<std::string> to;
+  std::optional<std::string> env;
+  std::optional<std::string> header;
+  std::string format = "{}";
+  bool aws_sigv4 = false;
+  bool allow_other_credentials = false;
+};
+BOOST_DESCRIBE_STRUCT(CredentialEntry, (),
+                      (secret, value, to, env, header, format, aws_sigv4, allow_other_credentials))
+
+enum class Interception : std::uint8_t { on, off };
+BOOST_DESCRIBE_ENUM(Interception, on, off)
+
+struct PolicyDocument {
+  std::string version = "v1";
+  json::value egress;
+  Interception tls_interception = Interception::on;
+  std::vector<json::value> tls_interception_exemptions;
+  std::vector<json::value> network_credential_rules;
+  std::vector<json::value> credentials;
+};
+BOOST_DESCRIBE_STRUCT(PolicyDocument, (),
+                      (version, egress, tls_interception, tls_interception_exemptions,
+                       network_credential_rules, credentials))
+
+[[noreturn]] void refuse_policy(std::string_view cause) { throw Error(ErrorKind::invalid, "{}", cause); }
+
+bool is_every_host(std::string_view target) { return target == "*" || target == model::kPublicProfile; }
+
+// SPACE's rules have no ports.
+std::string target_of(const json::value& source, std::string_view field) {
+  if (source.is_string()) return std::string(sys::trim(source.get_string()));
+  const auto entry = sys::from_json_strictly<HostEntry>(source, field);
+  if (source.get_object().size() != 1)
+    sys::throw_wrong_shape(field, "one of domain, wildcard_domain, ip and cidr");
+  if (entry.ip && sys::IpAddress::parse(*entry.ip)) return *entry.ip;
+  if (entry.cidr && entry.cidr->find('/') != std::string::npos && sys::IpRange::parse(*entry.cidr))
+    return *entry.cidr;
+  const std::string name = entry.domain.value_or(entry.wildcard_domain.value_or(""));
+  using Kind = model::HostPattern::Kind;
+  if (!name.empty() && name.find_first_of(" \t:/") == std::string::npos &&
+      model::Target::parse(name).host.kind == (entry.domain ? Kind::name : Kind::subdomains))
+    return name + ":*";
+  throw Error(ErrorKind::invalid, "{} is not what its key says", sys::quote(json::serialize(source)));
+}
+
+json::value entry_for(const std::string& target) {
+  if (sys::IpRange::parse(target))
+    return json::object{{sys::IpAddress::parse(target) ? "ip" : "cidr", target}};
+  const std::string name = target.substr(0, target.size() - 2);
+  if (!target.ends_with(":*") || name.find_first_of(" \t:/") != std::string::npos || name == "*" ||
+      sys::IpAddress::parse(name))
+    return json::value(target);
+  return json::object{{name.starts_with("*.") ? "wildcard_domain" : "domain", name}};
+}
+
+// A denial wins. Among the rest, one that asks for pass-through comes before one that happens to cover its
+// host, and the whole internet comes last.
+std::vector<model::Rule> rules_of(const EgressPart& egress) {
+  if (!egress.default_action) sys::throw_wrong_shape("default_action", R"("allow" or "deny")");
+  std::vector<model::Rule> rules;
+  rules.reserve(egress.deny.size() + egress.allow.size() + 1);
+  for (const json::value& entry : egress.deny) rules.push_back({Action::deny, target_of(entry, "deny")});
+  for (const json::value& entry : egress.allow) rules.push_back({Action::allow, target_of(entry, "allow")});
+  const auto is_public = [](const model::Rule& rule) {
+    return rule.action == Action::allow && is_every_host(rule.target);
+  };
+  const bool opens_internet = std::erase_if(rules, is_public) > 0 || egress.default_action == Action::allow;
+  std::ranges::stable_partition(rules, [](const model::Rule& rule) {
+    const std::string target = sys::to_lower(rule.target);
+    return rule.action == Action::deny || target.starts_with("passthrough://") ||
+           target.starts_with("tcp://");
+  });
+  if (opens_internet) rules.push_back({Action::allow, "*"});
+  return rules;
+}
+
+void add_credential_rule(const json::value& source, model::NetworkPolicy& policy) {
+  const auto rule = sys::from_json_strictly<CredentialRule>(source, "network_credential_rules");
+  const auto destination = sys::from_json_strictly<RuleDestination>(rule.destination, "destination");
+  const std::string path = destination.path_prefix.value_or("");
+  if (rule.credential_header_bindings.empty() || rule.supported_http_methods.empty())
+    refuse_policy("a credential rule needs at least one binding and one method");
+  if (rule.rule_id.size() > 256) refuse_policy("`rule_id` may have at most 256 bytes");
+  if (destination.exact_host.find_first_of(" \t:/*") != std::string::npos)
+    refuse_policy("`exact_host` must be one host's name");
+  if ((!path.empty() && !path.starts_with('/')) || path.size() > 2048 ||
+      path.find_first_of("*%") != std::string::npos)
+    refuse_policy("`path_prefix` must begin with /, and may have at most 2048 bytes, and no * or %");
+  const std::string to =
+      fmt::format("{} https://{}:{}{}", fmt::join(rule.supported_http_methods, ","), destination.exact_host,
+                  destination.port, boost::replace_all_copy(path, " ", "%20"));
+  for (const json::value& entry : rule.credential_header_bindings) {
+    const auto binding = sys::from_json_strictly<HeaderBinding>(entry, "credential_header_bindings");
+    policy.credentials.push_back({.secret = binding.credential_reference_id,
+                                  .to = to,
+                                  .header = binding.header_name,
+                                  .label = rule.rule_id});
+  }
+}
+
+void show_credential_rule(const model::Credential& credential, const model::Credential* previous,
+                          json::array& rules) {
+  if (previous == nullptr || previous->label != credential.label || previous->to != credential.to) {
+    const model::Target to = model::Target::parse(credential.to.value());
+    const std::string_view text = *credential.to;
+    const std::string_view host = text.substr(text.find("://") + 3);
+    json::object destination{{"exact_host", host.substr(0, host.find(':'))}};
+    if (to.ports->first != 443) destination["port"] = to.ports->first;
+    if (!to.path.empty()) destination["path_prefix"] = to.path;
+    rules.push_back({{"rule_id", *credential.label},
+                     {"destination", destination},
+                     {"credential_header_bindings", json::array()},
+                     {"supported_http_methods", sys::to_json(to.methods)}});
+  }
+  rules.back()
+      .at("credential_header_bindings")
+      .as_array()
+      .push_back(sys::to_json(HeaderBinding{*credential.header, credential.secret}));
+}
+
+json::object show_credential(const model::Credential& credential) {
+  json::object entry{{"secret", credential.secret}};
+  if (credential.to) entry["to"] = *credential.to;
+  if (credential.env) entry["env"] = *credential.env;
+  if (credential.header) entry.insert({{"header", *credential.header}, {"format", credential.format}});
+  if (credential.aws_sigv4) entry["aws_sigv4"] = true;
+  if (credential.allow_other_credentials) entry["allow_other_credentials"] = true;
+  return entry;
+}
+
+}  // namespace
+
+model::NetworkPolicy parse_network_policy(const json::value& document) {
+  PolicyDocument given;
+  sys::read_json(document, given, "network_policy");
+  if (given.version != "v1") sys::throw_wrong_shape("version", R"("v1")");
+  model::NetworkPolicy policy;
+  policy.rules = rules_of(sys::from_json_strictly<EgressPart>(given.egress, "egress"));
+  if (given.tls_interception == Interception::off) policy.passthrough.emplace_back("*");
+  for (const json::value& entry : given.tls_interception_exemptions)
+    policy.passthrough.push_back(target_of(entry, "tls_interception_exemptions"));
+  for (const json::value& rule : given.network_credential_rules) add_credential_rule(rule, policy);
+  for (const json::value& source : given.credentials) {
+    auto entry = sys::from_json_strictly<CredentialEntry>(source, "credentials");
+    policy.credentials.push_back({.secret = std::move(entry.secret),
+                                  .to = std::move(entry.to),
+                                  .env = std::move(entry.env),
+                                  .header = std::move(entry.header),
+                                  .format = std::move(entry.format),
+                                  .aws_sigv4 = entry.aws_sigv4,
+                                  .allow_other_credentials = entry.allow_other_credentials,
+                                  .value = std::move(entry.value)});
+  }
+  return policy;
+}
+
+json::object view(const model::NetworkPolicy& policy) {
+  json::object egress{{"default_action", "deny"}, {"allow", json::array()}, {"deny", json::array()}};
+  for (const model::Rule& rule : policy.rules) {
+    if (rule.action == Action::allow && is_every_host(rule.target)) {
+      egress["default_action"] = "allow";
+    } else {
+      egress[sys::name_of(rule.action)].as_array().push_back(entry_for(rule.target));
+    }
+  }
+  json::object document{{"version", "v1"}, {"egress", egress}, {"tls_interception", "on"}};
+  json::array exemptions;
+  for (const std::string& host : policy.passthrough) {
+    if (host == "*") {
+      document.erase("tls_interception");
+    } else {
+      exemptions.push_back(entry_for(host));
+    }
+  }
+  json::array rules;
+  json::array credentials;
+  const model::Credential* previous = nullptr;
+  for (const model::Credential& credential : policy.credentials) {
+    if (credential.label) show_credential_rule(credential, std::exchange(previous, &credential), rules);
+    if (!credential.label) credentials.push_back(show_credential(credential));
+  }
+  if (!exemptions.empty()) document["tls_interception_exemptions"] = std::move(exemptions);
+  if (!rules.empty()) document["network_credential_rules"] = std::move(rules);
+  if (!credentials.empty()) document["credentials"] = std::move(credentials);
+  return document;
+}
+
+}  // namespace paddock::api::native

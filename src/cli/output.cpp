@@ -1,0 +1,62 @@
+#include "cli/output.h"
+
+#include <boost/algorithm/string/replace.hpp>
+
+#include "cli/context.h"
+#include "sys/text.h"
+
+namespace paddock::cli {
+namespace {
+
+// Indented for a reader. Boost.JSON writes only the compact form.
+void append_indented(std::string& out, const json::value& value, std::size_t depth) {
+  if (!value.is_structured() || json::serialize(value).size() <= 2) {
+    out += json::serialize(value);
+    return;
+  }
+  const char* separator = value.is_object() ? "{\n" : "[\n";
+  const auto add = [&](std::string_view label, const json::value& item) {
+    out.append(std::exchange(separator, ",\n")).append(2 * depth + 2, ' ').append(label);
+    append_indented(out, item, depth + 1);
+  };
+  if (value.is_object()) {
+    for (const auto& member : value.get_object()) add(json::serialize(member.key()) + ": ", member.value());
+  } else {
+    for (const auto& item : value.get_array()) add("", item);
+  }
+  out.append("\n").append(2 * depth, ' ').append(value.is_object() ? "}" : "]");
+}
+
+}  // namespace
+
+void print_json(const json::value& value) {
+  std::string text;
+  append_indented(text, value, 0);
+  print(text + "\n");
+}
+
+void print_table(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<std::size_t> widths(rows.at(0).size());
+  for (const auto& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], tame(row[i]).size());
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) text += fmt::format("{:<{}}", tame(row[i]), widths[i] + 2);
+    text.erase(text.find_last_not_of(' ') + 1).push_back('\n');
+  }
+  print(text);
+}
+
+std::string tame(const std::string& text) {
+  if (std::ranges::all_of(text, [](char c) { return c >= ' ' && c <= '~'; })) return text;
+  std::string quoted = sys::quote(text, text.size());
+  return quoted.size() == text.size() + 2 ? text : quoted;
+}
+
+std::string shell_word(const std::string& text) {
+  if (!text.empty() && sys::is_word(text, "@:/._-")) return text;
+  return "'" + boost::replace_all_copy(text, "'", "'\\''") + "'";
+}
+
+}  // namespace paddock::cli

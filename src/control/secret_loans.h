@@ -1,0 +1,61 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "control/secret_sources.h"
+#include "control/vault.h"
+#include "model/node.h"
+#include "store/store.h"
+#include "sys/keyed_mutex.h"
+
+namespace paddock::control {
+
+// Lends secrets' values to a tenant's gateway, for as long as a sandbox uses them, and keeps them current.
+class SecretLoans {
+ public:
+  // The gateway loses a secret with the last of these.
+  using Receipts = std::vector<std::shared_ptr<void>>;
+
+  SecretLoans(Loop& loop, sys::Workers& workers, store::Store& store, model::Node& node, const Vault& vault,
+              std::vector<SecretSource> sources);
+
+  Task<> stop() { return tasks_.stop(); }
+
+  // Seals the values that came with `policy`, and carries over from `before` those that it names again.
+  void take_in(const std::string& tenant, model::NetworkPolicy& policy,
+               const model::NetworkPolicy& before) const;
+  // Throws if a secret is missing, or could never be used as the policy says.
+  Task<Receipts> lend(const std::string& tenant, const model::NetworkPolicy& policy);
+  // After a restart, when the sandbox runs on whatever has become of its secrets.
+  Task<Receipts> lend_again(const std::string& tenant, const model::NetworkPolicy& policy);
+  // After a change to the stored secret.
+  Task<> renew(const std::string& tenant, const std::string& name);
+
+  bool is_lent(const std::string& tenant, const std::string& name) const;
+  const std::vector<SecretSource>& sources() const { return sources_; }
+  const SecretSource* source_named(const std::string& tenant, const std::string& name) const;
+
+ private:
+  struct Loan;
+
+  std::shared_ptr<Loan> open(const std::string& tenant, const model::Credential& credential);
+  Task<> keep(std::shared_ptr<Loan> loan);
+  Task<> reload(std::shared_ptr<Loan> loan);
+  Task<> reload_or_log(std::shared_ptr<Loan> loan);
+  Task<std::optional<model::SecretValue>> read(Loan& loan);
+
+  Loop& loop_;
+  sys::Workers& workers_;
+  store::Store& store_;
+  model::Node& node_;
+  const Vault& vault_;
+  std::vector<SecretSource> sources_;
+  std::map<std::pair<std::string, std::string>, std::shared_ptr<Loan>> loans_;
+  sys::KeyedMutex reloads_;
+  sys::TaskGroup tasks_;
+};
+
+}  // namespace paddock::control

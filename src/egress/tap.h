@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+
+#include "egress/protocol.h"
+#include "sys/process.h"
+#include "sys/workers.h"
+
+namespace paddock::egress {
+
+// `paddock` must pass this first argument to `tap_helper_main`.
+constexpr std::string_view kTapCommand = "__tap";
+
+// Brings up the tap in the VMM's network namespace, where every address then ends at the sockets that this
+// returns. The namespace has no other link, so without them nothing goes anywhere. Safe to repeat.
+Task<std::shared_ptr<const TapSockets>> open_tap(sys::Workers& workers, const sys::Process& vmm,
+                                                 fs::path names_file);
+
+int tap_helper_main();
+
+}  // namespace paddock::egress

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "model/network.h"
+#include "model/process.h"
+
+// What makes a network policy or a secret valid, the same in every API.
+namespace paddock::model {
+
+constexpr std::size_t kMaxRules = 4096;
+constexpr std::size_t kMaxCredentials = 64;
+constexpr std::size_t kMaxSecretBytes = 16 * 1024;
+
+Profiles built_in_profiles();
+
+// Replaces each profile with its rules. One that is unknown allows nothing, and denies everything.
+std::vector<Rule> expand(const std::vector<Rule>& rules, const Profiles& profiles);
+
+void validate(const NetworkPolicy& policy, const Profiles& profiles);
+void validate_secret_name(std::string_view name);
+void validate_secret_destination(std::string_view target);
+// Throws if the policy hides `destination` from the gateway, which could then add no secret.
+void require_inspected(const NetworkPolicy& policy, std::string_view destination);
+
+// The value without the line end or byte-order mark that a file may have given it.
+std::string clean_secret_value(std::string_view value);
+
+// What the guest finds in the variable. It is the same in every sandbox, so it outlasts forks and changes.
+std::string placeholder_for(std::string_view variable);
+Environment placeholders_of(const NetworkPolicy& policy);
+
+}  // namespace paddock::model
