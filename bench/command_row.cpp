@@ -8,11 +8,7 @@ constexpr int kCommandRounds = 200;
 constexpr int kUnmeasuredRounds = 5;
 constexpr std::uint64_t kStreamBytes = 200'000'000;
 
-// The two ends of the sandbox's own tap device, which has no route to anywhere.
-constexpr const char* kHostEnd = "192.0.2.1/30";
-constexpr const char* kGuestAddress = "192.0.2.2";
-
-// Takes Debian's files for OpenSSH on stdin, the client's public key, and the guest's address.
+// Takes Debian's files for OpenSSH on stdin, and the client's public key.
 constexpr const char* kInstallSshd = R"(
   set -e
   tar -x -C / --skip-old-files --keep-directory-symlink --wildcards ./usr/sbin/sshd ./usr/lib/openssh ./usr/bin/ssh-keygen \
@@ -22,7 +18,6 @@ constexpr const char* kInstallSshd = R"(
   mkdir -p /run/sshd /etc/ssh
   echo "$1" >/etc/ssh/authorized
   ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/host_key
-  ip address add "$2/30" dev eth0
   /usr/sbin/sshd -f /dev/null -h /etc/ssh/host_key -o AuthorizedKeysFile=/etc/ssh/authorized
   echo ready
 )";
@@ -35,16 +30,12 @@ Task<std::vector<std::string>> open_ssh(Bench& bench, const std::string& id,
   const sys::Fd files = sys::open_file(sys::own_program().parent_path() / "openssh.tar", O_RDONLY);
   const std::vector<std::string> install =
       cli_command({"exec", id, "-u", "root", "--", "sh", "-c", kInstallSshd, "sh",
-                   sys::read_file(key.native() + ".pub"), kGuestAddress});
+                   sys::read_file(key.native() + ".pub")});
   co_await time_first_output(bench.host.loop, install, files.get());
 
-  const fs::path machine = *fs::directory_iterator(bench.server.home() / "machines");
-  const std::string pid(sys::split(sys::read_file(machine / "vmm.pid"), ' ').at(0));
-  sys::run_program({"nsenter", "-n", "-t", pid, "ip", "address", "add", kHostEnd, "dev", "tap0"});
-  sys::run_program({"nsenter", "-n", "-t", pid, "ip", "link", "set", "tap0", "up"});
-
+  const std::string pid = bench.server.only_vmm();
   const fs::path control = bench.server.home() / "ssh";
-  const std::string target = std::string("user@") + kGuestAddress;
+  const std::string target = std::string("user@") + model::kGuestAddress;
   master.emplace(sys::spawn({"nsenter",
                              "-n",
                              "-t",

@@ -1,6 +1,7 @@
 #include <thread>
 
 #include "rows.h"
+#include "sys/ids.h"
 
 namespace paddock::bench {
 namespace {
@@ -18,9 +19,17 @@ struct CreateSamples {
   Samples host;
 };
 
-Task<> create_and_echo(Bench& bench, CreateSamples& samples, bool expect_pool) {
+json::value policy_with_a_secret() {
+  return sys::parse_json(fmt::format(
+      R"({{"egress": {{"default_action": "deny", "allow": ["@pypi", "@github", "api.example.com"]}},
+           "credentials": [{{"value": "{}", "to": "api.example.com", "env": "TOKEN"}}]}})",
+      sys::random_hex(20)));
+}
+
+Task<> create_and_echo(Bench& bench, CreateSamples& samples, bool expect_pool, bool with_network = false) {
+  const json::value policy = with_network ? policy_with_a_secret() : json::value();
   const Deadline start = Clock::now();
-  const Created created = co_await bench.server.create();
+  const Created created = co_await bench.server.create(policy);
   const Timing echoed = co_await bench.server.echo(created.id);
   samples.total.add(echoed.done_at - start);
   samples.host.add(echoed.done_at - start - created.timing.guest_time - echoed.guest_time);
@@ -78,6 +87,7 @@ Task<> measure_pooled_create(Bench& bench) {
   CreateSamples ours;
   Samples bare;
   Samples gvisor;
+  CreateSamples networked;
   for (int round = 0; round < kPooledRounds; ++round) {
     co_await rest(bench);
     co_await restore_bare(bench, bare);
@@ -85,6 +95,8 @@ Task<> measure_pooled_create(Bench& bench) {
     co_await time_program(bench, runsc, gvisor);
     co_await rest(bench);
     co_await create_and_echo(bench, ours, true);
+    co_await rest(bench);
+    co_await create_and_echo(bench, networked, true, true);
   }
 
   const std::vector<std::string> run = cli_command({"run", "--", "echo", "hi"});
@@ -99,7 +111,10 @@ Task<> measure_pooled_create(Bench& bench) {
   bench.report.faster("Create and echo, from the pool; beside a bare restore", ours.total, bare, 10);
   bench.report.faster("The same; beside `runsc do`", ours.total, gvisor, 8);
   bench.report.below("The host's share of it, commit included", ours.host, 3);
-  bench.report.faster("The same while the pool refills; beside a bare restore", refilling.total, bare,
+  bench.report.faster("With a policy and a secret; beside a bare restore", networked.total, bare, 10);
+  bench.report.faster("The same; beside `runsc do`", networked.total, gvisor, 8);
+  bench.report.below("The host's share of it", networked.host, 3);
+  bench.report.faster("With no policy, while the pool refills; beside a bare restore", refilling.total, bare,
                       std::nullopt);
   bench.report.faster("`paddock run`, from the pool; beside `runsc do`", through_cli, gvisor, std::nullopt);
 }

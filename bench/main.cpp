@@ -18,12 +18,14 @@ struct Row {
   std::string_view name;
   std::size_t pool_size;
   Task<> (*measure)(Bench&);
+  std::string (*settings)(const fs::path&) = nullptr;
 };
 
-constexpr std::array<Row, 4> kRows{{{"S1", node::Settings::kDefaultPoolSize, measure_pooled_create},
+constexpr std::array<Row, 5> kRows{{{"S1", node::Settings::kDefaultPoolSize, measure_pooled_create},
                                     {"S2", 0, measure_unpooled_create},
                                     {"S3", 0, measure_command},
-                                    {"S7", 0, measure_idle_cost}}};
+                                    {"S7", 0, measure_idle_cost},
+                                    {"S8", 0, measure_egress, egress_settings}}};
 
 Task<> measure_rows(node::Host& host, node::Templates& templates, std::vector<Row> rows, Report& report) {
   const model::Size size;
@@ -31,7 +33,10 @@ Task<> measure_rows(node::Host& host, node::Templates& templates, std::vector<Ro
   for (const Row& row : rows) {
     cli::tell(fmt::format("measuring {}", row.name));
     report.set_row(std::string(row.name));
-    Server server(host.loop, host.settings.machines_folder / row.name, host.engine.name(), row.pool_size);
+    const fs::path& folder = host.settings.machines_folder;
+    Server server(host.loop, folder / row.name,
+                  fmt::format("engine = '{}'\npool.size = {}\n{}", host.engine.name(), row.pool_size,
+                              row.settings != nullptr ? row.settings(folder) : ""));
     Bench bench{host, *snapshot, server, report};
     co_await sys::finally(row.measure(bench), server.stop());
   }

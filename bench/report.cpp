@@ -17,11 +17,12 @@ Result beside(Result result, const Samples& baseline) {
   return result;
 }
 
-Result bounded(Result result, bool from_above, double times) {
+Result bounded(Result result, bool from_above, std::optional<double> times) {
   const double ratio = result.measured / result.baseline.value_or(0);
   result.ratio = ratio;
-  result.target = fmt::format("{} {}x", from_above ? "within" : "at least", times);
-  result.met = from_above ? ratio <= times : ratio >= times;
+  if (!times) return result;
+  result.target = fmt::format("{} {}x", from_above ? "within" : "at least", *times);
+  result.met = from_above ? ratio <= *times : ratio >= *times;
   return result;
 }
 
@@ -55,7 +56,8 @@ void Report::within(std::string name, std::string unit, double ours, double base
               true, times));
 }
 
-void Report::at_least(std::string name, std::string unit, double ours, double baseline, double times) {
+void Report::at_least(std::string name, std::string unit, double ours, double baseline,
+                      std::optional<double> times) {
   add(bounded({.name = std::move(name), .unit = std::move(unit), .measured = ours, .baseline = baseline},
               false, times));
 }

@@ -43,7 +43,8 @@ class Report {
   // In these, it is ours over the baseline's.
   void within(std::string name, const Samples& ours, const Samples& baseline, double times);
   void within(std::string name, std::string unit, double ours, double baseline, double times);
-  void at_least(std::string name, std::string unit, double ours, double baseline, double times);
+  void at_least(std::string name, std::string unit, double ours, double baseline,
+                std::optional<double> times);
 
   void below(std::string name, const Samples& ours, std::optional<double> limit_ms);
   void add(Result result);

@@ -19,4 +19,9 @@ Task<> measure_unpooled_create(Bench& bench);  // S2
 Task<> measure_command(Bench& bench);          // S3
 Task<> measure_idle_cost(Bench& bench);        // S7
 
+Task<> measure_egress(Bench& bench);  // S8
+
+// For the server of S8, whose home is in `folder`.
+std::string egress_settings(const fs::path& folder);
+
 }  // namespace paddock::bench

@@ -12,11 +12,9 @@ constexpr Duration kPatience = 5min;
 
 std::string paddock_program() { return sys::own_program().parent_path() / "paddock"; }
 
-sys::Process start_server(const fs::path& home, const std::string& engine, std::size_t pool_size) {
+sys::Process start_server(const fs::path& home, const std::string& settings) {
   sys::make_private_directory(home);
-  sys::write_file(
-      home / "config.toml",
-      fmt::format("engine = '{}'\npool.size = {}\nadmission.memory_overcommit = 1000\n", engine, pool_size));
+  sys::write_file(home / "config.toml", "admission.memory_overcommit = 1000\n" + settings);
   ::setenv("PADDOCK_HOME", home.c_str(), 1);  // For the CLI too.
   return sys::spawn({paddock_program(), "serve", "--listen", "127.0.0.1:0"}, {-1, -1, -1});
 }
@@ -28,9 +26,9 @@ Duration guest_time_in(std::string_view timing) {
 
 }  // namespace
 
-Server::Server(Loop& loop, fs::path home, const std::string& engine, std::size_t pool_size)
+Server::Server(Loop& loop, fs::path home, const std::string& settings)
     : home_(std::move(home)),
-      process_(start_server(home_, engine, pool_size)),
+      process_(start_server(home_, settings)),
       api_(loop, cli::require_server({.home = home_})) {}
 
 Task<> Server::wait_for_full_pool() {
@@ -42,9 +40,14 @@ Task<> Server::wait_for_full_pool() {
   throw Error(ErrorKind::timed_out, "the pool never filled");
 }
 
-Task<Created> Server::create() {
-  const http::ClientRequest request =
-      api_.request("POST", "/v1/sandboxes", json::object{{"template", "base"}});
+std::string Server::only_vmm() const {
+  const fs::path machine = *fs::directory_iterator(home_ / "machines");
+  return std::string(sys::split(sys::read_file(machine / "vmm.pid"), ' ').at(0));
+}
+
+Task<Created> Server::create(json::value network_policy) {
+  const http::ClientRequest request = api_.request(
+      "POST", "/v1/sandboxes", json::object{{"template", "base"}, {"network_policy", network_policy}});
   auto connection = api_.take_connection();
   const http::Response response = co_await connection->send(request, after(kPatience));
   const json::value answer =

@@ -21,12 +21,16 @@ struct Created {
 // A real `paddock serve`, used through its public API.
 class Server {
  public:
-  Server(Loop& loop, fs::path home, const std::string& engine, std::size_t pool_size);
+  Server(Loop& loop, fs::path home, const std::string& settings);
 
   const fs::path& home() const { return home_; }
+  pid_t pid() const { return process_.pid(); }
+  // The pid of its one sandbox's VMM.
+  std::string only_vmm() const;
 
   Task<> wait_for_full_pool();
-  Task<Created> create();
+  Task<Created> create(json::value network_policy);
+  Task<Created> create() { return create(json::value()); }
   // `done_at` is when the first output arrived; the call returns once the command has succeeded.
   Task<Timing> run(std::string sandbox_id, std::vector<std::string> argv);
   Task<Timing> echo(std::string sandbox_id);

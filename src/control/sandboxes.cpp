@@ -101,7 +101,8 @@ Task<OperationStatus> Sandboxes::once(const model::IdempotencyKey& key, Task<std
 
 Task<std::string> Sandboxes::begin_create(const model::IdempotencyKey& key, model::Sandbox sandbox) {
   const auto guard = co_await locks_.lock(sandbox.id, after(kLockPatience));
-  SecretLoans::Receipts receipts = co_await loans_.lend(sandbox.tenant, sandbox.request.network);
+  const model::NetworkPolicy none;
+  SecretLoans::Receipts receipts = co_await loans_.lend(sandbox.tenant, sandbox.request.network, none);
   sandbox.placement = co_await node_.launch(sandbox);
   sandbox.created_at = sandbox.updated_at = sys::now();
   const model::Operation operation = new_operation(model::OperationKind::create_sandbox, sandbox);
@@ -194,8 +195,8 @@ Task<std::string> Sandboxes::apply_update(const model::IdempotencyKey& key, cons
   SecretLoans::Receipts receipts;
   if (update.network) {
     loans_.take_in(sandbox.tenant, *update.network, network);
+    receipts = co_await loans_.lend(sandbox.tenant, *update.network, network);
     network = *update.network;
-    receipts = co_await loans_.lend(sandbox.tenant, network);
   }
   // Recorded first. Gateways end with the server, so after a crash the new policy is the only one.
   const model::Operation operation = new_operation(model::OperationKind::update_sandbox, sandbox);

@@ -14,12 +14,7 @@ namespace {
 // No stored secret's name has a colon.
 constexpr std::string_view kOwnPrefix = "own:";
 
-void require_usable(const model::NetworkPolicy& policy, const model::Credential& credential,
-                    const model::SecretValue& secret) {
-  if (!credential.to) {
-    for (const std::string& destination : secret.destinations) model::require_inspected(policy, destination);
-    return;
-  }
+void require_within(const model::Credential& credential, const model::SecretValue& secret) {
   const model::HostPattern host = model::Target::parse(*credential.to).host;
   const auto reaches = [&](const std::string& destination) {
     return model::Target::parse(destination).host.overlaps(host);
@@ -76,11 +71,14 @@ void SecretLoans::take_in(const std::string& tenant, model::NetworkPolicy& polic
   }
 }
 
-Task<SecretLoans::Receipts> SecretLoans::lend(const std::string& tenant, const model::NetworkPolicy& policy) {
+Task<SecretLoans::Receipts> SecretLoans::lend(const std::string& tenant, const model::NetworkPolicy& policy,
+                                              const model::NetworkPolicy& before) {
   Receipts receipts;
   for (const model::Credential& credential : policy.credentials) {
     const std::shared_ptr<Loan> loan = open(tenant, credential);
     receipts.push_back(loan);
+    const bool is_new = std::ranges::find(before.credentials, credential) == before.credentials.end();
+    if (!loan->value && !is_new) continue;
     if (!loan->value) co_await reload(loan);
     if (!loan->value) {
       const char* format = loan->is_reference
@@ -89,7 +87,10 @@ Task<SecretLoans::Receipts> SecretLoans::lend(const std::string& tenant, const m
       throw Error(ErrorKind::invalid, fmt::runtime(format), credential.secret)
           .with("field", "network_policy");
     }
-    require_usable(policy, credential, *loan->value);
+    if (is_new && credential.to) require_within(credential, *loan->value);
+    if (credential.to) continue;
+    for (const std::string& destination : loan->value->destinations)
+      model::require_inspected(policy, destination);
   }
   co_return receipts;
 }

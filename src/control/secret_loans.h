@@ -27,8 +27,10 @@ class SecretLoans {
   // Seals the values that came with `policy`, and carries over from `before` those that it names again.
   void take_in(const std::string& tenant, model::NetworkPolicy& policy,
                const model::NetworkPolicy& before) const;
-  // Throws if a secret is missing, or could never be used as the policy says.
-  Task<Receipts> lend(const std::string& tenant, const model::NetworkPolicy& policy);
+  // Throws if a secret is missing, or could never be used as the policy says. A credential that `before` had
+  // is let be, so that a secret that has gone never keeps a policy from being tightened.
+  Task<Receipts> lend(const std::string& tenant, const model::NetworkPolicy& policy,
+                      const model::NetworkPolicy& before);
   // After a restart, when the sandbox runs on whatever has become of its secrets.
   Task<Receipts> lend_again(const std::string& tenant, const model::NetworkPolicy& policy);
   // After a change to the stored secret.

@@ -30,6 +30,8 @@ BOOST_DESCRIBE_STRUCT(Rule, (), (action, target))
 
 // How a secret gets into a sandbox's requests. It allows nothing by itself.
 struct Credential {
+  bool operator==(const Credential&) const = default;
+
   std::string secret;             // Its id.
   std::optional<std::string> to;  // Narrows the secret's own destinations.
   // With `header`, the gateway sets that header. Otherwise it replaces the placeholder that is in `env`.

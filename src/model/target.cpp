@@ -81,7 +81,8 @@ std::string_view take_host(std::string_view& rest, bool is_url) {
   } else if (sys::IpRange::parse(rest) && !is_url) {
     end = kNone;
   } else if (sys::IpAddress::parse(rest.substr(0, end)) && !is_url) {
-    end = rest.find(':');
+    const std::size_t colon = rest.find(':');
+    if (rest.substr(0, colon).find_first_not_of("0123456789./") == kNone) end = colon;
   }
   end = std::min(end, rest.size());
   const std::string_view host = rest.substr(bracket, end - bracket);

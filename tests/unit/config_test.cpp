@@ -26,6 +26,15 @@ TEST(Config, NamesTheLineAndTheCause) {
       {"admission.queue_timeout = 5", "must be a duration"},
       {"engine = 'xen'", "must be one of \"auto\""},
       {"\nlisten = ", "file, line 2: "},
+      {"egress.allow_private = '10.0.0.0/8'", "must be a list of strings"},
+      {"\negress.allow_private = ['10.0.0/8']",
+       "line 2: `egress.allow_private`: \"10.0.0/8\" is not an address"},
+      {"egress.resolvers = ['dns.example']", "is not ADDRESS"},
+      {"egress.ceiling = ['@nothing']", "there is no profile"},
+      {"egress.profiles.public = ['a.test']", "cannot be a profile's name"},
+      {"egress.proxy = 'proxy:3128'", "must be http://HOST:PORT"},
+      {"[secrets.a]\nfile = '/a'", "needs `tenants`"},
+      {"[secrets.a]\n\ndestinations = ['*.com']", "line 3: `secrets.a.destinations`: a secret cannot go"},
   };
   for (const auto& entry : cases) {
     const std::string message = error_of([&] { cli::Config::parse(entry.first, "file"); });

@@ -21,11 +21,17 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    """Shared by a file's tests."""
-    config = "pool.size = 2\nadmission.memory_overcommit = 100\n"
-    with contextlib.closing(Server(tmp_path_factory.mktemp("home"), config)) as shared:
-        yield shared.start()
+def shared_server(tmp_path_factory):
+    """Starts a server for a file's tests."""
+    with contextlib.ExitStack() as servers:
+        yield lambda config: servers.enter_context(
+            contextlib.closing(Server(tmp_path_factory.mktemp("home"), config))
+        ).start()
+
+
+@pytest.fixture(scope="module")
+def server(shared_server):
+    return shared_server("pool.size = 2\nadmission.memory_overcommit = 100\n")
 
 
 @pytest.fixture

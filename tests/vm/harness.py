@@ -331,6 +331,12 @@ class Server(Home):
                 pass
         return sorted(targets)
 
+    def gateway(self):
+        """Its pid, if one is running."""
+        found = subprocess.run(["pgrep", "-P", str(self.process.pid), "-f", "__gateway"], capture_output=True)
+        return int(found.stdout) if found.stdout else None
+
     def children(self):
+        """But for the gateway, which stays for a while."""
         listing = subprocess.run(["pgrep", "-P", str(self.process.pid)], capture_output=True, text=True)
-        return listing.stdout.split()
+        return [pid for pid in listing.stdout.split() if int(pid) != self.gateway()]

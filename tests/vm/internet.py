@@ -30,3 +30,12 @@ class Internet:
         for mock in self.cdn, self.sink, self.resolver:
             mock.close()
         self.world.close()
+
+
+def policy(*allow, **more):
+    return {"egress": {"default_action": "deny", "allow": list(allow)}, **more}
+
+
+def curl(sandbox, options):
+    """The status, or zero if there was no answer."""
+    return int(sandbox.run(f"curl -s -o /dev/null -w '%{{http_code}}' {options}").stdout)

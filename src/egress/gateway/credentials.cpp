@@ -125,9 +125,7 @@ std::vector<Credentials::Match> Credentials::matching(Covers covers) const {
 
 std::vector<Credentials::Match> Credentials::matching_request(const Destination& destination, bool secure,
                                                               const RequestFacts& facts) const {
-  // These send the request back as their answer.
-  const std::string method = sys::to_lower(facts.method.value_or(""));
-  if (method == "trace" || method == "track") return {};
+  if (facts.asks_for_echo) return {};
   return matching([&](const model::Target& target) {
     return covers_endpoint(target, destination) && (secure || target.scheme == model::Scheme::http) &&
            covers_request(target, facts, model::Action::allow);

@@ -84,7 +84,8 @@ Task<Dialed> dial(Guest& guest, Destination destination, const AddressCheck& che
     }
     try {
       const bool is_last = i + 1 == candidates.size() || commons.proxy;
-      dialed.socket = co_await reach(commons, destination, is_last ? deadline : after(kAddressPatience));
+      const Deadline until = is_last ? deadline : after(kAddressPatience);
+      dialed.socket = co_await reach(commons, destination, until);
     } catch (const Error& error) {
       // The first failure says the most: a later one is often only that there is no IPv6.
       if (!std::exchange(tried, true))

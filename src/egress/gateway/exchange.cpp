@@ -102,8 +102,13 @@ class Exchange final : public http::Leg::Listener,
     place_ = guest_->requests.try_take(guest_->commons.settings.max_connections);
     if (!place_) {
       refuse({model::Reason::limit, "the sandbox has too many requests open"});
+    } else if (guest_->backlog->is_large()) {
+      refuse({model::Reason::limit, "the sandbox has too many answers that it does not read"});
     } else if (request_.method == "CONNECT") {
       refuse({model::Reason::wrong_protocol, "CONNECT is not served: connect to the host itself"});
+    } else if (!request_.target.starts_with('/') &&
+               (request_.target != "*" || request_.method != "OPTIONS")) {
+      refuse(malformed("its target is not a path"));  // To an HTTP/1.1 server, a URL there would be the host.
     } else if (!named) {
       refuse(malformed("its Host is not a host"));
     } else if (named->host == route_->host && named->port.value_or(destination.port) == destination.port) {

@@ -68,6 +68,7 @@ class Guest : public std::enable_shared_from_this<Guest> {
   sys::TokenBucket dns_rate{500, 2000};
   sys::TokenBucket new_certificates{20, 200};
   const std::shared_ptr<sys::TokenBucket> bandwidth;
+  const std::shared_ptr<http::Backlog> backlog = std::make_shared<http::Backlog>();
 
   sys::TaskGroup tasks;
 

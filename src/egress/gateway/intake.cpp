@@ -63,8 +63,7 @@ class Intake {
     }
     if (treatment_.is_relay()) co_return co_await relay();
 
-    const bool is_web_port = destination_.port == 80 || destination_.port == 443;
-    if (treatment_.only_web || is_web_port) {
+    if (treatment_.only_web || is_web_port()) {
       co_await read_opening(after(kOpeningPatience));
     } else {
       co_await sys::race(read_opening(after(24h)), wait_for_greeting());
@@ -95,17 +94,24 @@ class Intake {
       const bool grew = co_await socket_->wait_for_input(deadline);
       if (!grew) co_return;
       opening_ = http::Opening::of(socket_->arrived());
-      const bool is_text = socket_->arrived()[0] >= ' ';
-      const bool only_screened = treatment_.tls == TlsTreatment::screen && is_text;
-      deadline = std::min(deadline, after(only_screened ? kScreeningPatience : kOpeningPatience));
+      deadline = std::min(deadline, after(only_screens_text() ? kScreeningPatience : kOpeningPatience));
     }
   }
 
-  // In ssh, SMTP and MySQL the server speaks first, which no HTTP or TLS server does.
+  bool is_web_port() const { return destination_.port == 80 || destination_.port == 443; }
+
+  bool only_screens_text() const {
+    return treatment_.tls == TlsTreatment::screen && !is_web_port() && socket_->arrived()[0] >= ' ';
+  }
+
+  // In ssh, SMTP and MySQL the server speaks first, which of web servers only HTTP/2 does.
   Task<> wait_for_greeting() {
     outward_ = co_await dial(guest_, destination_, check_);
     if (!outward_.socket) co_return;
     co_await outward_.socket->wait_for_input(kUntilCancelled);
+    const std::string_view greeting = outward_.socket->arrived();
+    const bool is_settings_frame = greeting.size() > 3 && greeting[0] == 0 && greeting[3] == 4;
+    if (is_settings_frame) co_await sys::sleep_until(kUntilCancelled);
     server_spoke_ = true;
   }
 
@@ -115,8 +121,10 @@ class Intake {
     if (opening_.kind == OpeningKind::malformed_tls)
       return Denial{model::Reason::malformed, "its TLS hello is malformed"};
     if (opening_.kind != OpeningKind::tls) {
-      const bool is_unclear = opening_.kind == OpeningKind::incomplete && !socket_->arrived().empty();
-      if (!treatment_.only_web && (screens || !is_unclear)) return std::nullopt;
+      // Otherwise a guest could wait this out, and then say anything.
+      const bool may_be_unclear = socket_->arrived().empty() ? socket_->input_ended() : only_screens_text();
+      if (!treatment_.only_web && (opening_.kind == OpeningKind::other || may_be_unclear))
+        return std::nullopt;
       return Denial{model::Reason::wrong_protocol, "it is neither HTTP nor TLS", raw_rule};
     }
     if (opening_.hides_name && treatment_.tls == TlsTreatment::check_name)
@@ -162,6 +170,7 @@ class Intake {
     const auto conversation = std::make_shared<Conversation>(guest, route, std::move(place_));
     http::Connection::Options options{
         .accept = [guest, route](http::Leg& leg) { return begin_exchange(guest, route, leg); },
+        .backlog = guest->backlog,
         .keepsake = conversation};
     const auto start = http2 ? http::Connection::start_http2 : http::Connection::start_http1;
     conversation->connection = start(std::move(socket_), std::move(options));
@@ -188,9 +197,8 @@ class Intake {
 
   // In the client's own protocol, if that is known.
   Task<> explain(Denial denial) {
-    const bool is_web_port = destination_.port == 80 || destination_.port == 443;
-    if (socket_->arrived().empty())
-      co_await read_opening(after(is_web_port ? 5 * kRefusalPatience : kRefusalPatience));
+    const Duration patience = is_web_port() ? 5 * kRefusalPatience : kRefusalPatience;
+    if (socket_->arrived().empty()) co_await read_opening(after(patience));
     if (opening_.kind == OpeningKind::http) {
       const std::string body = explanation_of(denial);
       socket_->write(

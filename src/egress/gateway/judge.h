@@ -25,6 +25,7 @@ struct Destination {
 struct RequestFacts {
   std::optional<std::string> method;
   std::optional<std::string> path;
+  bool asks_for_echo = false;  // Its answer would be the request itself.
 };
 
 // Ignores the ports and the requests.

@@ -3,6 +3,13 @@
 #include "sys/text.h"
 
 namespace paddock::egress {
+namespace {
+
+bool names_an_echo(std::string_view method) {
+  return sys::equal_in_any_case(method, "trace") || sys::equal_in_any_case(method, "track");
+}
+
+}  // namespace
 
 std::optional<RequestHost> RequestHost::parse(std::string_view authority) {
   RequestHost parsed;
@@ -29,6 +36,7 @@ RequestFacts facts_of(const http::Head& request) {
   const std::string_view target = request.target;
   const std::size_t query = std::min(target.find('?'), target.size());
   RequestFacts facts{request.method, model::decode_plain_path(target.substr(0, query))};
+  bool overridden_to_echo = false;
   // Frameworks let these stand for the method or the path, and some take "_" for "-".
   for (const std::string_view parameter :
        sys::split(target.substr(std::min(query + 1, target.size())), '&')) {
@@ -43,9 +51,13 @@ RequestFacts facts_of(const http::Head& request) {
     if (field.empty() || sys::lower_case(field[0]) != 'x') continue;
     std::string name = sys::to_lower(field);
     std::ranges::replace(name, '_', '-');
-    if (name == "x-http-method" || name.ends_with("method-override")) facts.method.reset();
+    if (name == "x-http-method" || name.ends_with("method-override")) {
+      facts.method.reset();
+      overridden_to_echo = overridden_to_echo || names_an_echo(value);
+    }
     if (name == "x-original-url" || name == "x-rewrite-url") facts.path.reset();
   }
+  facts.asks_for_echo = names_an_echo(request.method) || overridden_to_echo;
   return facts;
 }
 

@@ -59,7 +59,7 @@ Task<Upstreams::Connected> Upstreams::connect(Route& route, const AddressCheck& 
     const bool http2 = route.secure ? dialed.socket->chose_http2() : route.http2;
     route.leads_to_http1 = !http2;
     const auto start = http2 ? http::Connection::start_http2 : http::Connection::start_http1;
-    Upstream upstream{start(std::move(dialed.socket), {nullptr, spare_window_, std::move(dialed.place)}),
+    Upstream upstream{start(std::move(dialed.socket), {nullptr, guest_.backlog, std::move(dialed.place)}),
                       dialed.address};
     if (http2) keep(route, upstream);
     co_return Connected{.upstream = std::move(upstream)};

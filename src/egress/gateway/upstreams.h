@@ -67,7 +67,6 @@ class Upstreams {
   std::map<std::string, Pool> pools_;
   sys::KeyedMutex first_dials_;
   std::size_t kept_since_sweep_ = 0;
-  const std::shared_ptr<std::int64_t> spare_window_ = std::make_shared<std::int64_t>(64 * 1024 * 1024);
 };
 
 }  // namespace paddock::egress

@@ -111,7 +111,8 @@ def e36(t: Testbed) -> None:
 def e37(t: Testbed) -> None:
     """A host that echoes the credential has it masked or cut, and TRACE gets none"""
     authorization = t.allow_with_key()
-    t.guest.tls(A).ask(wire.request(A, "/", authorization, method="TRACE"))
+    for target in "/", "/?_method=GET":
+        t.guest.tls(A).ask(wire.request(A, target, authorization, method="TRACE"))
     t.expect(t.key not in str(t.cdn.requests), "TRACE carries no credential")
     for sent, real in (authorization, t.key), (basic(authorization), basic(t.key)[-40:]):
         for how in "header", "plain", "chunks", "base64":

@@ -137,6 +137,11 @@ def e47(t: Testbed) -> None:
         t.expect(connection.has_ended(), "a flood ends its connection")
         t.refusals += 1
 
+    dripped = t.guest.tcp(A, 80).send("GET / HTTP/1.1\r\nX")
+    for _ in range(5):
+        dripped.send(": " + "x" * 15_000 + "\r\nX")
+    t.expect("too long" in dripped.response().body, "a head that comes in parts has the same cap")
+
     for connection in stalled:
         with contextlib.suppress(Stopped):
             while True:

@@ -1,3 +1,5 @@
+import time
+
 import mocks
 import wire
 from network import CDN
@@ -18,6 +20,9 @@ def e14(t: Testbed) -> None:
     t.allow(PUBLIC, deny=(B,))
     t.refused(lambda: t.guest.tls(CDN, B), "name_mismatch")
     t.refused(lambda: t.guest.tcp(CDN, 80).ask(wire.request(B)), "name_mismatch")
+    slow = t.guest.tcp(CDN, 80).send("G")
+    time.sleep(1)
+    t.refused(lambda: slow.ask(wire.request(B)[1:]), "name_mismatch")
     t.control(t.guest.tls(CDN, A, roots=t.roots).ask(wire.request(A)))
     t.allow(B)
     t.control(t.guest.get(B))
@@ -55,7 +60,11 @@ def e17(t: Testbed) -> None:
     t.control(connection.stream(1, wire.headers(1, A)))
     t.refused(lambda: connection.stream(3, wire.headers(3, B)), "name_mismatch")
     t.refused(lambda: connection.stream(5, wire.headers(5, A, more=[("host", B)])), "malformed")
-    t.control(connection.stream(7, wire.headers(7, A, more=[("host", A)])))
+    url = [(":method", "GET"), (":scheme", "x"), (":authority", A), (":path", "https://b.test/")]
+    t.refused(
+        lambda: connection.stream(7, wire.frame(wire.HEADERS, 5, 7, wire.header_block(url))), "malformed"
+    )
+    t.control(connection.stream(9, wire.headers(9, A, more=[("host", A)])))
 
 
 def e18(t: Testbed) -> None:

@@ -33,6 +33,7 @@ class Http1Connection final : public Connection, private Leg {
 
   Leg& open(std::shared_ptr<Listener> listener) override {
     begin_exchange();
+    socket_->deadline = socket_->now() + kHeadPatience;
     listener_ = std::move(listener);
     return *this;
   }
@@ -43,7 +44,7 @@ class Http1Connection final : public Connection, private Leg {
   void begin_exchange() {
     parser_.emplace();
     active_ = true;
-    head_in_ = message_in_ = head_out_ = message_out_ = paused_ = upgraded_ = answered_ = false;
+    head_in_ = message_in_ = message_out_ = paused_ = upgraded_ = answered_ = false;
     ++exchanges_;
   }
 
@@ -74,7 +75,8 @@ class Http1Connection final : public Connection, private Leg {
   }
 
   void choose_framing(const Head& head, std::string& text) {
-    head_out_ = true;
+    // Whether the rest of the request comes is now up to the client, so nothing after it can be trusted.
+    if (IsServer && !message_in_) reusable_ = false;
     if (head.length) fmt::format_to(std::back_inserter(text), "Content-Length: {}\r\n", *head.length);
     unsent_ = head.length.value_or(0);
     if (IsServer ? is_head_request_ || head.status == 204 || head.status == 304 : !head.has_body) {
@@ -94,7 +96,7 @@ class Http1Connection final : public Connection, private Leg {
   }
 
   void upgrade() {
-    upgraded_ = head_in_ = head_out_ = true;
+    upgraded_ = head_in_ = true;
     message_in_ = message_out_ = reusable_ = false;
     framing_ = Framing::until_close;
   }
@@ -156,10 +158,13 @@ class Http1Connection final : public Connection, private Leg {
       socket_->read([](std::string_view input) { return input.size(); });
     } else if (wants_input()) {
       steps_ = 0;
-      socket_->read([this](std::string_view input) { return take(input); },
-                    socket_->arrived().size() <= kMaxHeadBytes);
-      if (steps_ >= kStepsInTurn) socket_->schedule();
-      if (steps_ < kStepsInTurn && socket_->input_ended() && wants_input()) on_end_of_input();
+      const bool has_enough = socket_->arrived().size() > kMaxHeadBytes;
+      socket_->read([this](std::string_view input) { return take(input); }, !has_enough);
+      if (steps_ >= kStepsInTurn || (has_enough && wants_input())) {
+        socket_->schedule();
+      } else if (socket_->input_ended() && wants_input()) {
+        on_end_of_input();
+      }
     } else if (IsServer && socket_->arrived().empty()) {
       socket_->read([](std::string_view /*input*/) { return 0; });  // To learn whether the client has left.
     }
@@ -304,7 +309,6 @@ class Http1Connection final : public Connection, private Leg {
   bool reusable_ = true;
   bool head_in_ = false;
   bool message_in_ = false;
-  bool head_out_ = false;
   bool message_out_ = false;
   bool answered_ = false;
   bool paused_ = false;

@@ -24,12 +24,15 @@ class Http1Parser final : public boost::beast::http::basic_parser<IsRequest> {
     namespace beast = boost::beast;
     piece = {};
     const bool in_head = !this->is_header_done();
-    if (in_head && IsRequest) check_lines(input);
+    const bool at_last_line = !head.method.empty() && input.starts_with("\r\n");
+    if (in_head && IsRequest && !at_last_line) check_lines(input);
     beast::error_code error;
     const std::size_t taken = problem.empty() ? this->put(boost::asio::buffer(input), error) : 0;
     if (error == beast::http::error::need_more && input.size() - taken > kMaxHeadBytes)
       refuse("its headers are too long");
     if (error && error != beast::http::error::need_more) refuse(error.message());
+    // Beast's own limit is for each call.
+    if (in_head && (head_bytes_ += taken) > kMaxHeadBytes) refuse("its headers are too long");
     if (in_head) scanned_ -= std::min(scanned_, taken);
     if (in_head && this->is_header_done() && problem.empty()) finish_head();
     return taken;
@@ -114,7 +117,8 @@ class Http1Parser final : public boost::beast::http::basic_parser<IsRequest> {
       if (++encodings_; !sys::equal_in_any_case(value, "chunked"))
         refuse("the only transfer encoding is chunked");
     } else if (field == connection) {
-      connection_.append(value.data(), value.size()).push_back(',');
+      if (connection_.append(value.data(), value.size()).append(",").size() > 1024)
+        refuse("its Connection is too long");
     } else if (field == upgrade) {
       upgrade_ = value;
     } else if (!is_hop_field(name)) {
@@ -138,6 +142,7 @@ class Http1Parser final : public boost::beast::http::basic_parser<IsRequest> {
 
   std::string connection_;
   std::string upgrade_;
+  std::size_t head_bytes_ = 0;
   std::size_t scanned_ = 0;
   std::size_t fields_ = 0;
   int hosts_ = 0;

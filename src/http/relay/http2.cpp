@@ -43,6 +43,7 @@ class Http2Connection final : public Connection {
   bool is_multiplexed() const override { return true; }
 
   Leg& open(std::shared_ptr<Leg::Listener> listener) override {
+    if (is_idle()) socket_->deadline = socket_->now() + kHeadPatience;
     Stream& stream = add_stream(static_cast<std::int32_t>(nghttp2_session_get_next_stream_id(session())));
     stream.listener = std::move(listener);
     stream.after_idle = std::exchange(has_been_used_, true);
@@ -55,7 +56,13 @@ class Http2Connection final : public Connection {
     Stream(const Stream&) = delete;
     Stream& operator=(const Stream&) = delete;
     ~Stream() {
-      if (widened) *connection.options_.spare_window += kWideWindow;
+      if (widened) connection.options_.backlog->promised -= kWideWindow;
+      count_unread(-unread);
+    }
+
+    void count_unread(std::int64_t bytes) {
+      unread += bytes;
+      if (connection.is_server()) connection.options_.backlog->unread += bytes;
     }
 
     void send_head(const Head& out) override {
@@ -74,7 +81,10 @@ class Http2Connection final : public Connection {
         fields.push_back(field(":path", out.target));
         if (out.takes_trailers) fields.push_back(field("te", "trailers"));
       }
-      for (const auto& [name, value] : out.headers) fields.push_back(field(name, value));
+      for (const auto& [name, value] : out.headers) {
+        fields.push_back(field(name, value));
+        count_unread(std::ssize(name) + std::ssize(value));
+      }
       if (out.length) fields.push_back(field("content-length", length));
 
       const nghttp2_data_provider body{.source = {.ptr = this}, .read_callback = provide};
@@ -95,6 +105,7 @@ class Http2Connection final : public Connection {
     void send_body(std::string_view data) override {
       if (!sends_body) return;
       outgoing.append(data);
+      count_unread(std::ssize(data));
       resume();
     }
 
@@ -156,6 +167,7 @@ class Http2Connection final : public Connection {
     std::string problem;
     std::string outgoing;
     std::size_t sent = 0;
+    std::int64_t unread = 0;
     Headers trailers_out;
     std::size_t unacknowledged = 0;
     std::uint64_t received = 0;
@@ -344,10 +356,11 @@ class Http2Connection final : public Connection {
     stream->unacknowledged += size;
     if (!stream->paused) stream->acknowledge();
     stream->received += size;
-    const auto& spare = options_.spare_window;
-    if (!stream->widened && stream->received >= kStreamWindow / 2 && spare && *spare >= kWideWindow) {
+    Backlog& backlog = *options_.backlog;
+    const bool has_room = backlog.unread + backlog.promised + kWideWindow <= Backlog::kLimit / 3 * 2;
+    if (!is_server() && !stream->widened && stream->received >= kStreamWindow / 2 && has_room) {
       stream->widened = true;
-      *spare -= kWideWindow;
+      backlog.promised += kWideWindow;
       nghttp2_session_set_local_window_size(session(), NGHTTP2_FLAG_NONE, id, kWideWindow);
     }
     return 0;
@@ -380,7 +393,10 @@ class Http2Connection final : public Connection {
     socket_->write(text_of(frame_head, 9));
     socket_->write(std::string_view(stream.outgoing).substr(stream.sent, size));
     stream.sent += size;
+    stream.count_unread(-static_cast<std::int64_t>(size));
     if (stream.sent >= stream.backlog()) stream.outgoing.erase(0, std::exchange(stream.sent, 0));
+    if (stream.outgoing.capacity() > 8 * kStreamBacklog + 4 * stream.outgoing.size())
+      stream.outgoing.shrink_to_fit();
     if (stream.owes_drained && stream.backlog() < kStreamBacklog) {
       stream.owes_drained = false;
       if (const auto listener = stream.listener) listener->on_drained(stream);

@@ -74,6 +74,16 @@ class Leg {
   ~Leg() = default;
 };
 
+// What HTTP/2 holds for one client, over all its connections and those made for it.
+struct Backlog {
+  static constexpr std::int64_t kLimit = std::int64_t{96} * 1024 * 1024;
+
+  bool is_large() const { return unread > kLimit; }
+
+  std::int64_t unread = 0;    // Of responses. They may stay long after their exchanges have ended.
+  std::int64_t promised = 0;  // In the wide windows that long responses get.
+};
+
 // It keeps itself alive until it has closed.
 class Connection : public Socket::Owner, public std::enable_shared_from_this<Connection> {
  public:
@@ -81,8 +91,7 @@ class Connection : public Socket::Owner, public std::enable_shared_from_this<Con
 
   struct Options {
     Acceptor accept;  // Set for a server.
-    // HTTP/2 responses that prove long draw on this for a wider window, and give it back.
-    std::shared_ptr<std::int64_t> spare_window;
+    std::shared_ptr<Backlog> backlog = std::make_shared<Backlog>();
     std::shared_ptr<void> keepsake;  // Held until it has closed.
   };
 

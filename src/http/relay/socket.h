@@ -51,9 +51,11 @@ class Socket final : public sys::Reactor::Watch {
       if (!fresh.empty()) input_ = fresh.substr(take(fresh));
       return;
     }
-    input_.append(fresh);
-    input_.erase(0, take(std::string_view(input_)));
-    if (input_.empty()) input_.shrink_to_fit();
+    // Set aside, so that `take` does not find it here as input that is still to come.
+    std::string all = std::exchange(input_, {});
+    all.append(fresh);
+    all.erase(0, take(std::string_view(all)));
+    if (!all.empty()) input_ = std::move(all);
   }
 
   void write(std::string_view data);
