@@ -1,7 +1,8 @@
 #include "egress/gateways.h"
 
 #include <fcntl.h>
-#include <linux/netlink.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 
 #include <csignal>
@@ -49,6 +50,8 @@ std::vector<jail::Syscall> gateway_syscalls() {
       "timerfd_create timerfd_settime bind");
   for (const int family : {AF_INET, AF_INET6, AF_NETLINK})  // The last is for the host's own addresses.
     calls.push_back({.name = "socket", .mask = UINT32_MAX, .value = static_cast<std::uint64_t>(family)});
+  calls.push_back({.name = "ioctl", .argument = 1, .mask = UINT32_MAX, .value = FIONBIO});
+  calls.push_back({.name = "prctl", .mask = UINT32_MAX, .value = PR_SET_NAME});
   return calls;
 }
 

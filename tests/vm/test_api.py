@@ -194,7 +194,8 @@ BAD_CREATES = [
     ({**BASE, "resources": {"vcpu": 33}}, 400, "resources.vcpu"),
     ({**BASE, "resources": {"memory_mib": 511}}, 400, "resources.memory_mib"),
     ({**BASE, "resources": {"disk_mib": 2**40}}, 400, "resources.disk_mib"),
-    ({**BASE, "network_policy": {}}, 400, "network_policy"),
+    ({**BASE, "network_policy": {}}, 422, None),
+    ({**BASE, "auto_lifecycle": {}}, 400, "auto_lifecycle"),
 ]
 
 BAD_COMMANDS = [

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import struct
+import time
 from pathlib import Path
 
 import mocks
@@ -267,6 +268,24 @@ def test_the_gateway_is_jailed_and_has_no_authority_key(server):
     assert file.stat().st_mode & 0o077 == 0
     line = file.read_text().partition("PRIVATE KEY-----\n")[2].split()[1].encode()
     assert not any(line in part for process in (pid, sandbox.vmm_pid()) for part in memory_of(process))
+
+
+def test_a_gateway_sleeps_while_its_connections_do(server):
+    sandbox = server.create(network_policy=policy("a.test", f"{network.SINK}:5432"))
+    stalled = "curl -s --http{} https://a.test/bytes?with=1000000000 | (head -c1; sleep 999) &"
+    stream = sandbox.start(
+        f"exec 3<>/dev/tcp/{network.SINK}/5432; {stalled.format(1.1)} {stalled.format(2)} wait"
+    )
+    stream.until("stdout")
+
+    def is_asleep():
+        before = Path(f"/proc/{server.gateway()}/stat").read_text().split()[13:15]
+        time.sleep(0.5)
+        return Path(f"/proc/{server.gateway()}/stat").read_text().split()[13:15] == before
+
+    wait_until(is_asleep, "the gateway to use no CPU", 20)
+    stream.close()
+    sandbox.delete()
 
 
 def test_a_change_waits_for_no_stuck_gateway(server):

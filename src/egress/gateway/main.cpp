@@ -1,6 +1,7 @@
 #include "egress/gateway/main.h"
 
 #include <malloc.h>
+#include <sys/prctl.h>
 
 #include <csignal>
 #include <cstdio>
@@ -107,6 +108,7 @@ int gateway_main() {
   ::mallopt(M_MMAP_THRESHOLD, 4 << 20);
   ::mallopt(M_TRIM_THRESHOLD, 16 << 20);
   ::close(kProgramFd);
+  ::prctl(PR_SET_NAME, "paddock-gateway");
   Loop loop(1);
   std::optional<Gateway> gateway;
   try {

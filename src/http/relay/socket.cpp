@@ -15,8 +15,8 @@ namespace {
 constexpr std::size_t kRecordSize = 16 * kKiB;
 
 // Shared, so that an idle socket holds no buffer. No socket reads during another's `read`.
-std::array<char, 128 * kKiB>& read_scratch() {
-  thread_local std::array<char, 128 * kKiB> scratch;
+std::array<char, 256 * kKiB>& read_scratch() {
+  thread_local std::array<char, 256 * kKiB> scratch;
   return scratch;
 }
 

@@ -28,7 +28,7 @@ std::shared_ptr<SSL_CTX> make_context(const SSL_METHOD* method) {
   // Otherwise a peer that sends only TLS's own messages would keep one read going for ever.
   SSL_CTX_clear_mode(context.get(), SSL_MODE_AUTO_RETRY);
   SSL_CTX_set_read_ahead(context.get(), 1);
-  SSL_CTX_set_default_read_buffer_len(context.get(), std::size_t{66} * 1024);
+  SSL_CTX_set_default_read_buffer_len(context.get(), std::size_t{130} * 1024);
   SSL_CTX_set_ciphersuites(context.get(),
                            "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256");
   return context;
