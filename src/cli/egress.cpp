@@ -33,7 +33,6 @@ Task<> print_log(Context& context, ApiClient& api, EgressLog options) {
   for (std::string position = "0";;) {
     const json::value page = co_await api.get(fmt::format("{}&after={}", path, position));
     const json::array& entries = page.at("data").as_array();
-    if (entries.empty() && !options.follow) break;
     std::string text;
     for (const json::value& entry : entries) {
       if (options.json && !options.follow) {
@@ -43,6 +42,7 @@ Task<> print_log(Context& context, ApiClient& api, EgressLog options) {
       }
     }
     co_await context.write(STDOUT_FILENO, std::move(text));
+    if (entries.size() < 1000 && !options.follow) break;
     position = json::serialize(page.at("next_after"));
   }
   if (options.json && !options.follow) print_json(all);
@@ -66,15 +66,21 @@ void edit(json::object& policy, const EgressEdit& options) {
   for (const std::string& rule : options.rules) {
     const bool is_public = rule == "*" || rule == model::kPublicProfile;
     bool found = is_public && std::exchange(egress["default_action"], "deny") == "allow";
+    bool stands = false;
     for (const char* action : {"allow", "deny"}) {
       json::array& entries = egress.at(action).as_array();
-      const auto kept_end = std::remove_if(entries.begin(), entries.end(),
-                                           [&](const auto& entry) { return is_entry_for(entry, rule); });
+      // A rule that is there already may cover more ports than the new one.
+      const auto is_same = [&](const auto& entry) { return is_entry_for(entry, rule); };
+      if (options.verb == action) {
+        stands = std::ranges::any_of(entries, is_same);
+        continue;
+      }
+      const auto kept_end = std::remove_if(entries.begin(), entries.end(), is_same);
       found = found || kept_end != entries.end();
       entries.erase(kept_end, entries.end());
     }
     if (options.verb != "remove") {
-      egress.at(options.verb).as_array().emplace_back(rule);
+      if (!stands) egress.at(options.verb).as_array().emplace_back(rule);
     } else if (!found) {
       throw Error(ErrorKind::not_found, "the policy has no rule {} (`paddock egress show` prints it)",
                   sys::quote(rule));

@@ -77,6 +77,21 @@ Task<> delete_sandbox(Context& context, ApiClient& api, const std::string& id) {
   co_await await_operation(context, api, accepted);
 }
 
+Task<> delete_each(const std::vector<std::string>& names, const char* plural, const Deletion& remove) {
+  std::size_t failures = 0;
+  for (const std::string& name : names) {
+    try {
+      co_await remove(name);
+    } catch (const Error& error) {
+      if (names.size() == 1) throw;
+      tell(error.what());
+      ++failures;
+    }
+  }
+  if (failures > 0)
+    throw Error(ErrorKind::internal, "{} of {} {} were not deleted", failures, names.size(), plural);
+}
+
 Task<std::optional<int>> until_signal(Context& context, Task<> work) {
   std::optional<int> signal;
   co_await sys::race(std::move(work), await_signal(context, signal));

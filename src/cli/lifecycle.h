@@ -33,6 +33,10 @@ class NewSandbox {
 // Returns when the sandbox is gone.
 Task<> delete_sandbox(Context& context, ApiClient& api, const std::string& id);
 
+// Goes on after a failure, and throws at the end.
+using Deletion = std::function<Task<>(const std::string&)>;
+Task<> delete_each(const std::vector<std::string>& names, const char* plural, const Deletion& remove);
+
 // Runs `work` until it ends or a stop signal comes, and returns that signal.
 Task<std::optional<int>> until_signal(Context& context, Task<> work);
 

@@ -20,21 +20,6 @@ Task<> list_all(ApiClient& api, bool as_json) {
 
 Task<> inspect(ApiClient& api, std::string id) { print_json(co_await api.get(sandbox_path(id))); }
 
-Task<> remove_all(Context& context, ApiClient& api, std::vector<std::string> ids) {
-  std::size_t failures = 0;
-  for (const std::string& id : ids) {
-    try {
-      co_await delete_sandbox(context, api, id);
-    } catch (const Error& error) {
-      if (ids.size() == 1) throw;
-      tell(error.what());
-      ++failures;
-    }
-  }
-  if (failures > 0)
-    throw Error(ErrorKind::internal, "{} of {} sandboxes were not deleted", failures, ids.size());
-}
-
 }  // namespace
 
 Task<int> execute(Context& context, Create options) {
@@ -68,7 +53,8 @@ Task<int> execute(Context& context, Inspect options) {
 
 Task<int> execute(Context& context, Remove options) {
   ApiClient api(context.loop, require_server(context.paths));
-  co_return co_await interruptibly(context, remove_all(context, api, options.ids));
+  const Deletion remove = [&](const std::string& id) { return delete_sandbox(context, api, id); };
+  co_return co_await interruptibly(context, delete_each(options.ids, "sandboxes", remove));
 }
 
 Task<int> execute(Context& context, Env /*options*/) {

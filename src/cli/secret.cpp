@@ -77,8 +77,8 @@ Task<> list_secrets(ApiClient& api, bool as_json) {
   print_table(rows);
 }
 
-Task<> remove_secrets(ApiClient& api, std::vector<std::string> names) {
-  for (const std::string& name : names) co_await api.send(api.request("DELETE", secret_path(name)));
+Task<> delete_secret(ApiClient& api, const std::string& name) {
+  co_await api.send(api.request("DELETE", secret_path(name)));
 }
 
 }  // namespace
@@ -95,7 +95,8 @@ Task<int> execute(Context& context, SecretList options) {
 
 Task<int> execute(Context& context, SecretRemove options) {
   ApiClient api(context.loop, require_server(context.paths));
-  co_return co_await interruptibly(context, remove_secrets(api, options.names));
+  const Deletion remove = [&](const std::string& name) { return delete_secret(api, name); };
+  co_return co_await interruptibly(context, delete_each(options.names, "secrets", remove));
 }
 
 }  // namespace paddock::cli

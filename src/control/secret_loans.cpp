@@ -32,8 +32,9 @@ struct SecretLoans::Loan {
   std::string name;
   std::optional<std::string> sealed;  // For a sandbox's own.
   std::optional<model::SecretValue> value;
-  std::optional<Duration> refresh;
-  bool is_reference = false;
+  std::optional<std::string> arn;        // For a credential reference.
+  const SecretSource* source = nullptr;  // The one last asked, and the one that `value` came from.
+  const SecretSource* source_of_value = nullptr;
   bool failing = false;
   std::size_t users = 0;
   sys::Event changed;
@@ -81,16 +82,14 @@ Task<SecretLoans::Receipts> SecretLoans::lend(const std::string& tenant, const m
     if (!loan->value && !is_new) continue;
     if (!loan->value) co_await reload(loan);
     if (!loan->value) {
-      const char* format = loan->is_reference
+      const char* format = loan->arn
                                ? "no secret has the ARN of the credential reference {} (see docs/secrets.md)"
                                : "there is no secret {} (`paddock secret ls` lists them)";
       throw Error(ErrorKind::invalid, fmt::runtime(format), credential.secret)
           .with("field", "network_policy");
     }
     if (is_new && credential.to) require_within(credential, *loan->value);
-    if (credential.to) continue;
-    for (const std::string& destination : loan->value->destinations)
-      model::require_inspected(policy, destination);
+    if (is_new && !credential.to) model::require_inspected(policy, loan->value->destinations);
   }
   co_return receipts;
 }
@@ -109,12 +108,16 @@ Task<SecretLoans::Receipts> SecretLoans::lend_again(const std::string& tenant,
   co_return receipts;
 }
 
-Task<> SecretLoans::renew(const std::string& tenant, const std::string& name) {
+Task<> SecretLoans::renew(const model::Secret& before, const model::Secret& now) {
+  const std::string& tenant = now.tenant;
   std::vector<std::shared_ptr<Loan>> touched;
   for (auto next = loans_.lower_bound({tenant, ""}); next != loans_.end() && next->first.first == tenant;
        ++next) {
     const Loan& loan = *next->second;
-    if (loan.name == name || loan.is_reference) touched.push_back(next->second);
+    // The secret itself first, as a reference may fall back on a slow command.
+    if (loan.name == now.name) touched.insert(touched.begin(), next->second);
+    if (loan.name != now.name && loan.arn && (loan.arn == before.arn || loan.arn == now.arn))
+      touched.push_back(next->second);
   }
   for (const auto& loan : touched) co_await reload_or_log(loan);
   co_await node_.settle_egress(tenant);
@@ -148,7 +151,7 @@ std::shared_ptr<SecretLoans::Loan> SecretLoans::open(const std::string& tenant,
 
 Task<> SecretLoans::keep(std::shared_ptr<Loan> loan) {
   while (loan->users > 0) {
-    const Deadline due = loan->refresh ? after(*loan->refresh) : kUntilCancelled;
+    const Deadline due = loan->source != nullptr ? after(loan->source->refresh) : kUntilCancelled;
     const bool changed = co_await loan->changed.wait(due);
     if (!changed) co_await reload_or_log(loan);
   }
@@ -164,6 +167,7 @@ Task<> SecretLoans::reload(std::shared_ptr<Loan> loan) {
     loan->value = value;
     co_await node_.set_secret(loan->tenant, loan->name, std::move(value));
   }
+  loan->source_of_value = loan->source;
   loan->failing = false;
   loan->changed.notify();
 }
@@ -176,7 +180,8 @@ Task<> SecretLoans::reload_or_log(std::shared_ptr<Loan> loan) {
     if (!std::exchange(loan->failing, true)) log::warning("{}", error.what());
   }
   // An operator's source keeps its last value through an outage. A stored secret may have been changed.
-  if (!loan->refresh && std::exchange(loan->value, {}))
+  const bool is_outage = loan->source != nullptr && loan->source == loan->source_of_value;
+  if (!is_outage && std::exchange(loan->value, {}))
     co_await node_.set_secret(loan->tenant, loan->name, std::nullopt);
   loan->changed.notify();
 }
@@ -184,15 +189,15 @@ Task<> SecretLoans::reload_or_log(std::shared_ptr<Loan> loan) {
 Task<std::optional<model::SecretValue>> SecretLoans::read(Loan& loan) {
   if (loan.sealed) co_return vault_.open(loan.tenant, loan.name, *loan.sealed);
   const SecretSource* source = source_named(loan.tenant, loan.name);
-  std::optional<std::string> arn;
+  std::optional<std::string>& arn = loan.arn;
+  loan.source = nullptr;
   if (source == nullptr) {
     std::optional<model::Secret> stored = co_await store_.find_secret(loan.tenant, loan.name);
-    loan.is_reference = stored && !stored->sealed_value;
-    if (loan.is_reference) {
+    arn.reset();
+    if (stored && !stored->sealed_value) {
       arn = stored->arn.value();
       stored = co_await store_.find_secret_by_arn(loan.tenant, *arn);
     }
-    loan.refresh.reset();
     if (stored) co_return vault_.open(loan.tenant, stored->name, stored->sealed_value.value());
     const auto found = std::ranges::find_if(sources_, [&](const SecretSource& other) {
       return arn && other.serves(loan.tenant) && other.answers_to(*arn);
@@ -200,7 +205,7 @@ Task<std::optional<model::SecretValue>> SecretLoans::read(Loan& loan) {
     if (found == sources_.end()) co_return std::nullopt;
     source = &*found;
   }
-  loan.refresh = source->refresh;
+  loan.source = source;
   const std::optional<std::string> value = co_await read_source(loop_, workers_, *source, arn);
   co_return value ? std::optional(model::SecretValue{*value, source->destinations}) : std::nullopt;
 }

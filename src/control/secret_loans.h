@@ -33,8 +33,8 @@ class SecretLoans {
                       const model::NetworkPolicy& before);
   // After a restart, when the sandbox runs on whatever has become of its secrets.
   Task<Receipts> lend_again(const std::string& tenant, const model::NetworkPolicy& policy);
-  // After a change to the stored secret.
-  Task<> renew(const std::string& tenant, const std::string& name);
+  // After a stored secret has been changed or removed.
+  Task<> renew(const model::Secret& before, const model::Secret& now);
 
   bool is_lent(const std::string& tenant, const std::string& name) const;
   const std::vector<SecretSource>& sources() const { return sources_; }

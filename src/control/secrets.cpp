@@ -60,7 +60,8 @@ Task<model::Secret> Secrets::put(const std::string& tenant, std::string name, Se
   store::Changes changes;
   changes.put(secret);
   co_await store_.commit(std::move(changes), store::Durability::disk);
-  co_await loans_.renew(tenant, name);
+  const model::Secret& earlier = before ? *before : secret;
+  co_await loans_.renew(earlier, secret);
   co_return secret;
 }
 
@@ -93,7 +94,7 @@ Task<> Secrets::remove(const std::string& tenant, std::string name) {
   store::Changes changes;
   changes.remove(secret);
   co_await store_.commit(std::move(changes), store::Durability::disk);
-  co_await loans_.renew(tenant, name);
+  co_await loans_.renew(secret, secret);
 }
 
 Task<std::string> Secrets::add_reference(const std::string& tenant, const std::string& request_id,
@@ -131,7 +132,6 @@ Task<> Secrets::remove_reference(const std::string& tenant, const std::string& i
   store::Changes changes;
   changes.remove(*reference);
   co_await store_.commit(std::move(changes), store::Durability::disk);
-  co_await loans_.renew(tenant, id);
 }
 
 }  // namespace paddock::control

@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
+#include <array>
 #include <csignal>
 
 #include <openssl/x509.h>
@@ -12,6 +13,7 @@
 #include "sys/log.h"
 #include "sys/socket.h"
 #include "sys/text.h"
+#include "sys/token_bucket.h"
 
 namespace paddock::egress {
 namespace {
@@ -21,6 +23,18 @@ constexpr Duration kIdleLife = 10min;
 constexpr Duration kLongestRestartDelay = 5s;
 // For each tenant, while the store is behind. Beyond it, entries are only counted.
 constexpr std::size_t kMaxUnstoredEntries = 50'000;
+
+// A sandbox's last entries come after its end.
+constexpr std::size_t kDepartedKept = 4096;
+constexpr std::size_t kMaxUndelivered = 256 * kMiB;
+
+bool is_of_usual_size(const model::EgressEntry& entry) {
+  std::size_t size = entry.host.size() + entry.message.size();
+  for (const auto* text : {&entry.method, &entry.path, &entry.allow}) size += text->value_or("").size();
+  std::size_t names = 0;
+  for (const std::string& name : entry.secrets) names += name.size() + 32;
+  return size <= 2 * kKiB && names <= 12 * kKiB;
+}
 
 sys::Fd sealed_file(const char* name, std::string_view content) {
   sys::Fd file = sys::make_memory_file(name);
@@ -68,6 +82,10 @@ struct Gateways::Tenant {
     used_at = Clock::now();
   }
 
+  bool has_had(const std::string& id) const {
+    return sandboxes.contains(id) || std::find(departed.rbegin(), departed.rend(), id) != departed.rend();
+  }
+
   bool is_unused() const {
     return sandboxes.empty() && secrets.empty() && Clock::now() > used_at + kIdleLife;
   }
@@ -78,6 +96,7 @@ struct Gateways::Tenant {
 
   std::string name;
   std::map<std::string, Attached> sandboxes;
+  std::deque<std::string> departed;
   std::map<std::string, model::SecretValue> secrets;
   Deadline used_at = Clock::now();
 
@@ -127,8 +146,11 @@ void Gateways::update(const std::string& tenant, PolicyChange sandbox) {
 
 void Gateways::detach(const std::string& tenant, const std::string& sandbox_id) {
   const auto owner = tenants_.find(tenant);
-  if (owner != tenants_.end() && owner->second->sandboxes.erase(sandbox_id) > 0)
-    owner->second->tell({.detach = sandbox_id});
+  if (owner == tenants_.end() || owner->second->sandboxes.erase(sandbox_id) == 0) return;
+  std::deque<std::string>& departed = owner->second->departed;
+  if (departed.size() == kDepartedKept) departed.pop_front();
+  departed.push_back(sandbox_id);
+  owner->second->tell({.detach = sandbox_id});
 }
 
 void Gateways::set_secret(const std::string& tenant, SecretChange change) {
@@ -222,34 +244,45 @@ Task<> Gateways::run_once(Tenant& tenant) {
   try {
     co_await sys::race(sys::race(channel.deliver(), listen(tenant)), tenant.wait_until_unused());
   } catch (const Error& error) {
-    const std::string last_words = sys::read_all(output.reader.get());
+    std::string last_words(4 * kKiB, '\0');
+    last_words.resize(sys::try_read(output.reader.get(), last_words).value_or(0));
     throw Error(ErrorKind::unavailable, "{}", last_words.empty() ? error.what() : sys::trim(last_words));
   }
 }
 
-// A gateway reads hostile bytes, so it is believed about its own tenant only.
+void Gateways::add_to_log(const std::string& tenant, model::EgressEntry entry) {
+  std::vector<model::EgressEntry>& pending = log_[tenant];
+  entry.count = std::clamp<std::int64_t>(entry.count, 1, INT32_MAX);
+  if (pending.size() < kMaxUnstoredEntries) {
+    pending.push_back(std::move(entry));
+  } else if (pending.size() == kMaxUnstoredEntries) {
+    pending.push_back({.at = entry.at,
+                       .sandbox_id = entry.sandbox_id,
+                       .verdict = model::Verdict::dropped,
+                       .reason = model::Reason::limit,
+                       .message = "the database is behind, for any of the tenant's sandboxes",
+                       .count = entry.count});
+  } else {
+    pending.back().count += entry.count;
+  }
+  log_grew_.notify();
+}
+
+// A gateway reads hostile bytes, so it is believed about its own sandboxes only, and within bounds.
 Task<> Gateways::listen(Tenant& tenant) {
-  for (;; co_await sys::yield()) {
+  for (sys::TokenBucket signatures(1000, 2000);; co_await sys::yield()) {
     auto message = sys::decode<FromGateway>(co_await tenant.channel->receive());
     for (model::EgressEntry& entry : message.log) {
-      std::vector<model::EgressEntry>& pending = log_[tenant.name];
-      if (pending.size() < kMaxUnstoredEntries) {
-        pending.push_back(std::move(entry));
-      } else if (pending.size() == kMaxUnstoredEntries) {
-        pending.push_back({.at = entry.at,
-                           .sandbox_id = entry.sandbox_id,
-                           .verdict = model::Verdict::dropped,
-                           .reason = model::Reason::limit,
-                           .message = "the database is behind, for any of the tenant's sandboxes",
-                           .count = entry.count});
-      } else {
-        pending.back().count += std::clamp<std::int64_t>(entry.count, 0, INT32_MAX);
-      }
+      if (!tenant.has_had(entry.sandbox_id) || !is_of_usual_size(entry))
+        throw Error(ErrorKind::protocol, "it sent a log entry that it cannot have made");
+      add_to_log(tenant.name, std::move(entry));
     }
-    if (!message.log.empty()) log_grew_.notify();
-    if (const auto& request = message.sign)
+    if (const auto& request = message.sign) {
+      if (tenant.channel->backlog() > kMaxUndelivered) throw Error(ErrorKind::protocol, "it does not read");
+      while (!signatures.try_take()) co_await sys::sleep_until(after(1ms));
       tenant.channel->send(
           ToGateway{.certificate = Signing{request->host, authority_.sign(request->host, request->pem)}});
+    }
     if (message.synced) {
       tenant.confirmed = std::min(*message.synced, tenant.asked);
       tenant.confirmation.notify();

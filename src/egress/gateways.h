@@ -46,6 +46,7 @@ class Gateways {
   Task<> keep_running(std::shared_ptr<Tenant> tenant);
   Task<> run_once(Tenant& tenant);
   Task<> listen(Tenant& tenant);
+  void add_to_log(const std::string& tenant, model::EgressEntry entry);
   sys::Process launch(const sys::Fd& control, const sys::Fd& output) const;
 
   Loop& loop_;

@@ -31,7 +31,7 @@ bool fits_a_header(std::string_view text) {
   return std::ranges::none_of(text, [](unsigned char c) { return (c < ' ' && c != '\t') || c == 0x7f; });
 }
 
-void validate_credential(const NetworkPolicy& policy, const Credential& credential) {
+void validate_credential(const Credential& credential) {
   require_of_policy(credential.secret.empty() == credential.value.has_value(),
                     "a credential needs either `secret` or `value`");
   require_of_policy(!credential.value || credential.to, "a credential with a `value` needs `to`");
@@ -50,10 +50,7 @@ void validate_credential(const NetworkPolicy& policy, const Credential& credenti
                         format.find("{}") != std::string::npos && format.find("{}") == format.rfind("{}"),
                     R"(a credential's `format` is one line with one "{}", such as "Bearer {}")");
   require_of_policy(credential.header || format == "{}", "a credential's `format` needs `header`");
-  if (credential.to) {
-    validate_secret_destination(*credential.to);
-    require_inspected(policy, *credential.to);
-  }
+  if (credential.to) validate_secret_destination(*credential.to);
 }
 
 }  // namespace
@@ -124,7 +121,12 @@ void validate(const NetworkPolicy& policy, const Profiles& profiles) {
                 kMaxRules, kMaxCredentials);
   }
   for (const std::string& host : policy.passthrough) Target::parse(host);
-  for (const Credential& credential : policy.credentials) validate_credential(policy, credential);
+  std::vector<std::string> destinations;
+  for (const Credential& credential : policy.credentials) {
+    validate_credential(credential);
+    if (credential.to) destinations.push_back(*credential.to);
+  }
+  if (!destinations.empty()) require_inspected(policy, destinations);
 }
 
 void validate_secret_name(std::string_view name) {
@@ -153,24 +155,27 @@ void validate_secret_destination(std::string_view target) {
                 sys::quote(target));
 }
 
-void require_inspected(const NetworkPolicy& policy, std::string_view destination) {
-  const Target to = Target::parse(destination);
-  const auto conflict = [&](std::string_view other) {
-    return Error(ErrorKind::invalid, "a secret for {} needs its TLS terminated, and {} is passed through",
-                 sys::quote(destination), sys::quote(other));
+void require_inspected(const NetworkPolicy& policy, const std::vector<std::string>& destinations) {
+  std::vector<Target> targets;
+  targets.reserve(destinations.size());
+  for (const std::string& destination : destinations) targets.push_back(Target::parse(destination));
+  const auto require_apart = [&](const std::string& text, const Target& hidden, PortRange usual) {
+    const PortRange theirs = hidden.ports.value_or(usual);
+    for (std::size_t i = 0; i < targets.size(); ++i) {
+      const PortRange ours = targets[i].ports.value_or(PortRange{443, 443});
+      if (hidden.host.overlaps(targets[i].host) && ours.first <= theirs.last && theirs.first <= ours.last) {
+        throw Error(ErrorKind::invalid, "a secret for {} needs its TLS terminated, and {} is passed through",
+                    sys::quote(destinations[i]), sys::quote(text));
+      }
+    }
   };
-  for (const std::string& host : policy.passthrough) {
-    if (Target::parse(host).host.overlaps(to.host)) throw conflict(host);
-  }
+  for (const std::string& host : policy.passthrough)
+    require_apart(host, {.host = Target::parse(host).host}, {});
   for (const Rule& rule : policy.rules) {
     if (rule.action == Action::deny || rule.target.find("://") == std::string::npos) continue;
     const Target target = Target::parse(rule.target);
-    constexpr PortRange kHttps{443, 443};
-    const PortRange ours = to.ports.value_or(kHttps);
-    const PortRange theirs = target.ports.value_or(kHttps);
-    if ((target.scheme == Scheme::passthrough || target.scheme == Scheme::tcp) &&
-        target.host.overlaps(to.host) && ours.first <= theirs.last && theirs.first <= ours.last)
-      throw conflict(rule.target);
+    if (target.scheme == Scheme::passthrough || target.scheme == Scheme::tcp)
+      require_apart(rule.target, target, {443, 443});
   }
 }
 

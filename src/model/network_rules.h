@@ -21,8 +21,8 @@ std::vector<Rule> expand(const std::vector<Rule>& rules, const Profiles& profile
 void validate(const NetworkPolicy& policy, const Profiles& profiles);
 void validate_secret_name(std::string_view name);
 void validate_secret_destination(std::string_view target);
-// Throws if the policy hides `destination` from the gateway, which could then add no secret.
-void require_inspected(const NetworkPolicy& policy, std::string_view destination);
+// Throws if the policy hides one of these from the gateway, which could then add no secret.
+void require_inspected(const NetworkPolicy& policy, const std::vector<std::string>& destinations);
 
 // The value without the line end or byte-order mark that a file may have given it.
 std::string clean_secret_value(std::string_view value);

@@ -133,7 +133,7 @@ bool HostPattern::overlaps(const HostPattern& other) const {
 
 Target Target::parse(std::string_view text) {
   std::string_view rest = sys::trim(text);
-  if (rest.size() > kMaxTargetLength) refuse_target(text, "it is too long");
+  if (text.size() > kMaxTargetLength) refuse_target(text, "it is too long");
   if (rest.find('\0') != kNone) refuse_target(text, "it has a NUL");
   Target target;
   take_methods(text, rest, target);

@@ -37,7 +37,8 @@ constexpr std::array<std::string_view, 2> kMigrations{R"(
                            verdict TEXT NOT NULL, body TEXT NOT NULL);
   CREATE INDEX egress_log_by_tenant ON egress_log (tenant, seq);
   CREATE INDEX egress_log_by_sandbox ON egress_log (tenant, sandbox_id, seq);
-  CREATE INDEX egress_log_by_verdict ON egress_log (tenant, sandbox_id, verdict, seq))"};
+  CREATE INDEX egress_log_by_verdict ON egress_log (tenant, verdict, seq);
+  CREATE INDEX egress_log_by_both ON egress_log (tenant, sandbox_id, verdict, seq))"};
 
 }  // namespace
 

@@ -245,18 +245,17 @@ Task<std::vector<model::Secret>> Store::list_secrets(const std::string& tenant, 
 }
 
 Task<std::vector<model::EgressEntry>> Store::list_egress(const EgressQuery& query) {
-  Statement statement{
-      "SELECT body FROM egress_log WHERE tenant = $1 AND seq > $2 AND $4 IN ('', verdict) ORDER BY seq LIMIT "
-      "$3",
-      {query.tenant, query.after, query.limit,
-       std::string(query.verdict ? sys::name_of(*query.verdict) : "")}};
-  if (query.sandbox_id) {
-    statement.sql =
-        "SELECT body FROM egress_log WHERE tenant = $1 AND sandbox_id = $5 AND seq > $2 AND $4 IN ('', "
-        "verdict) "
-        "ORDER BY seq LIMIT $3";
-    statement.parameters.emplace_back(*query.sandbox_id);
-  }
+  // One for each index.
+  constexpr std::array<std::string_view, 4> kQueries{
+      "SELECT body FROM egress_log WHERE tenant = $1 AND seq > $2 ORDER BY seq LIMIT $3",
+      "SELECT body FROM egress_log WHERE tenant = $1 AND verdict = $4 AND seq > $2 ORDER BY seq LIMIT $3",
+      "SELECT body FROM egress_log WHERE tenant = $1 AND sandbox_id = $4 AND seq > $2 ORDER BY seq LIMIT $3",
+      "SELECT body FROM egress_log WHERE tenant = $1 AND verdict = $4 AND sandbox_id = $5 AND seq > $2 "
+      "ORDER BY seq LIMIT $3"};
+  Statement statement{kQueries.at((query.sandbox_id ? 2 : 0) + (query.verdict ? 1 : 0)),
+                      {query.tenant, query.after, query.limit}};
+  if (query.verdict) statement.parameters.emplace_back(std::string(sys::name_of(*query.verdict)));
+  if (query.sandbox_id) statement.parameters.emplace_back(*query.sandbox_id);
   return select_all(database_, from_body<model::EgressEntry>, std::move(statement));
 }
 

@@ -164,7 +164,7 @@ def test_the_log_follows_and_outlives_its_sandbox(server):
     first = server.call("GET", sandbox.path + "/egress-log?limit=1")
     assert server.call("GET", f"{sandbox.path}/egress-log?after={first['next_after']}")["data"] == entries[1:]
     assert sandbox.id.encode() in server.cli("egress", "log").stdout
-    assert server.call("GET", sandbox.path[:-4] + "0000/egress-log").status == 404
+    assert server.call("GET", sandbox.path[:-4] + "0000/egress-log?verdict=deny").status == 404
 
 
 def test_under_the_public_internet_lookups_are_true_to_the_world(server, internet):

@@ -211,10 +211,11 @@ def test_spaces_references_find_a_command_or_a_stored_secret(server, sources, se
         "PUT", "/v1/secrets/by_arn", {"value": stored, "destinations": ["a.test"], "arn": ARN + "agents/one"}
     )
     assert sent(sandbox, "https://a.test/v1") == stored
+    assert "1 of 2 secrets" in server.cli("secret", "rm", "already_gone", "by_arn").stderr
+    assert sent(sandbox, "https://a.test/v1") == ""
 
     path = "/v1/credential-references/" + reference_id
     assert server.call("DELETE", path).status == 412
     sandbox.delete()
     assert server.send("DELETE", path)[1].status == 204
     assert server.call("DELETE", path).status == 404
-    server.call("DELETE", "/v1/secrets/by_arn")

@@ -41,8 +41,11 @@ Task<http::Response> answer_with_log(const Call& call, std::optional<std::string
   const std::vector<model::EgressEntry> entries =
       co_await call.services.egress_log.read(query, after(patience));
   // A deleted sandbox may have a log, but an empty one is more likely a mistyped id.
-  if (entries.empty() && query.sandbox_id && query.after == 0 && !query.verdict)
-    co_await call.services.sandboxes.get(call.tenant, *query.sandbox_id);
+  if (entries.empty() && query.sandbox_id && query.after == 0) {
+    const store::EgressQuery any{.tenant = call.tenant, .sandbox_id = query.sandbox_id, .limit = 1};
+    const std::vector<model::EgressEntry> first = co_await call.services.store.list_egress(any);
+    if (first.empty()) co_await call.services.sandboxes.get(call.tenant, *query.sandbox_id);
+  }
   json::array data;
   for (const model::EgressEntry& entry : entries) data.push_back(view(entry));
   json::object page{{"next_after", entries.empty() ? query.after : entries.back().seq}};

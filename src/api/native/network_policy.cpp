@@ -3,6 +3,7 @@
 #include <boost/algorithm/string/replace.hpp>
 #include <fmt/ranges.h>
 
+#include "model/network_rules.h"
 #include "model/target.h"
 #include "sys/text.h"
 
@@ -114,16 +115,16 @@ std::vector<model::Rule> rules_of(const EgressPart& egress) {
   std::vector<model::Rule> rules;
   rules.reserve(egress.deny.size() + egress.allow.size() + 1);
   for (const json::value& entry : egress.deny) rules.push_back({Action::deny, target_of(entry, "deny")});
-  for (const json::value& entry : egress.allow) rules.push_back({Action::allow, target_of(entry, "allow")});
-  const auto is_public = [](const model::Rule& rule) {
-    return rule.action == Action::allow && is_every_host(rule.target);
-  };
-  const bool opens_internet = std::erase_if(rules, is_public) > 0 || egress.default_action == Action::allow;
-  std::ranges::stable_partition(rules, [](const model::Rule& rule) {
-    const std::string target = sys::to_lower(rule.target);
-    return rule.action == Action::deny || target.starts_with("passthrough://") ||
-           target.starts_with("tcp://");
-  });
+  std::vector<model::Rule> inspected;
+  bool opens_internet = egress.default_action == Action::allow;
+  for (const json::value& entry : egress.allow) {
+    std::string target = target_of(entry, "allow");
+    const std::string lower = sys::to_lower(target);
+    const bool is_opaque = lower.starts_with("passthrough://") || lower.starts_with("tcp://");
+    opens_internet = opens_internet || is_every_host(target);
+    if (!is_every_host(target)) (is_opaque ? rules : inspected).push_back({Action::allow, std::move(target)});
+  }
+  rules.insert(rules.end(), inspected.begin(), inspected.end());
   if (opens_internet) rules.push_back({Action::allow, "*"});
   return rules;
 }
@@ -134,8 +135,16 @@ void add_credential_rule(const json::value& source, model::NetworkPolicy& policy
   const std::string path = destination.path_prefix.value_or("");
   if (rule.credential_header_bindings.empty() || rule.supported_http_methods.empty())
     refuse_policy("a credential rule needs at least one binding and one method");
+  const auto is_method = [](const std::string& text) {
+    return !text.empty() && text.size() <= 32 && sys::is_word(text, "-");
+  };
+  if (rule.supported_http_methods.size() > 32 || !std::ranges::all_of(rule.supported_http_methods, is_method))
+    refuse_policy("`supported_http_methods` must be up to 32 methods, such as \"GET\"");
+  if (policy.credentials.size() + rule.credential_header_bindings.size() > model::kMaxCredentials)
+    refuse_policy(fmt::format("a network policy may have at most {} credentials", model::kMaxCredentials));
   if (rule.rule_id.size() > 256) refuse_policy("`rule_id` may have at most 256 bytes");
-  if (destination.exact_host.find_first_of(" \t:/*") != std::string::npos)
+  if (destination.exact_host.size() > 1024 ||
+      destination.exact_host.find_first_of(" \t:/*") != std::string::npos)
     refuse_policy("`exact_host` must be one host's name");
   if ((!path.empty() && !path.starts_with('/')) || path.size() > 2048 ||
       path.find_first_of("*%") != std::string::npos)

@@ -76,7 +76,9 @@ Ruling Guest::rule_on(const Destination& destination, const RequestFacts* reques
   if (destination.address && !commons.fence.lets_through({*destination.address, destination.port}))
     return {.reason = model::Reason::private_address};
   Ruling ruling = judge.judge(destination, request);
-  if (ruling.allowed && credentials.concern(destination))
+  // Pass-through was asked for by name, so a secret that came later does not end it.
+  if (ruling.allowed && ruling.treatment.tls != Treatment::Tls::check_name &&
+      credentials.concern(destination))
     ruling.treatment = ruling.treatment.with({Treatment::Tls::terminate, false});
   return ruling;
 }

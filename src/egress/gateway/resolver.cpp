@@ -86,13 +86,14 @@ class Resolver::Lookup {
   static void take_addresses(void* self, int status, int /*timeouts*/, ares_addrinfo* found) {
     Lookup& lookup = *static_cast<Lookup*>(self);
     std::vector<sys::IpAddress>& addresses = lookup.answer.addresses;
-    for (const auto* node = found != nullptr ? found->nodes : nullptr; node != nullptr;
-         node = node->ai_next) {
-      if (const auto endpoint = sys::IpEndpoint::from(node->ai_addr)) addresses.push_back(endpoint->address);
-      lookup.seconds_to_live = std::min(lookup.seconds_to_live, node->ai_ttl);
+    for (const int family : {AF_INET, AF_INET6}) {
+      for (const auto* node = found != nullptr ? found->nodes : nullptr; node != nullptr;
+           node = node->ai_next) {
+        if (node->ai_family == family) addresses.push_back(sys::IpEndpoint::from(node->ai_addr)->address);
+        lookup.seconds_to_live = std::min(lookup.seconds_to_live, node->ai_ttl);
+      }
     }
     ares_freeaddrinfo(found);
-    std::ranges::stable_partition(addresses, &sys::IpAddress::is_v4);
     addresses.resize(std::min(addresses.size(), kMaxAddresses));
     lookup.conclude(status == ARES_SUCCESS && addresses.empty() ? ARES_ENODATA : status);
   }

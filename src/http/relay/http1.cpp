@@ -55,8 +55,8 @@ class Http1Connection final : public Connection, private Leg {
       if (head.status < 200 && parser_->is_http10) return;
       const auto usual =
           boost::beast::http::obsolete_reason(static_cast<boost::beast::http::status>(head.status));
-      fmt::format_to(std::back_inserter(text), "HTTP/1.1 {} {}\r\n", head.status,
-                     head.reason.empty() ? std::string_view(usual) : head.reason);
+      text.append("HTTP/1.1 ").append(std::to_string(head.status)).append(" ");
+      text.append(head.reason.empty() ? std::string_view(usual) : head.reason).append("\r\n");
     } else {
       text.append(head.method).append(" ").append(head.target).append(" HTTP/1.1\r\nHost: ");
       text.append(head.authority).append("\r\n");
@@ -77,7 +77,7 @@ class Http1Connection final : public Connection, private Leg {
   void choose_framing(const Head& head, std::string& text) {
     // Whether the rest of the request comes is now up to the client, so nothing after it can be trusted.
     if (IsServer && !message_in_) reusable_ = false;
-    if (head.length) fmt::format_to(std::back_inserter(text), "Content-Length: {}\r\n", *head.length);
+    if (head.length) text.append("Content-Length: ").append(std::to_string(*head.length)).append("\r\n");
     unsent_ = head.length.value_or(0);
     if (IsServer ? is_head_request_ || head.status == 204 || head.status == 304 : !head.has_body) {
       framing_ = Framing::none;
