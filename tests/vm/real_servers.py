@@ -38,7 +38,7 @@ http {{
   ssl_certificate /srv/host.pem; ssl_certificate_key /srv/host.key;
   types {{ text/html html; text/plain txt; application/json json; }}
   default_type application/octet-stream;
-  client_max_body_size 0; gzip on; gzip_types text/plain application/json; http2 on;
+  client_max_body_size 0; send_timeout 10m; gzip on; gzip_types text/plain application/json; http2 on;
   root /srv/www; index index.html index.json;
   server {{ include /srv/files.conf; }}
   server {{ include /srv/files.conf; server_name old.test; http2 off; }}
