@@ -56,7 +56,7 @@ http::ClientRequest request_to_set(ApiClient& api, const std::string& id, const 
 
 bool is_entry_for(const json::value& entry, const std::string& rule) {
   if (entry.is_string()) return sys::equal_in_any_case(entry.get_string(), rule);
-  const std::string host = sys::from_json<std::string>(entry.as_object().begin()->value());
+  const auto host = sys::from_json<std::string>(entry.as_object().begin()->value());
   return sys::equal_in_any_case(host, rule) || sys::equal_in_any_case(host + ":*", rule);
 }
 
@@ -75,7 +75,7 @@ void edit(json::object& policy, const EgressEdit& options) {
         stands = std::ranges::any_of(entries, is_same);
         continue;
       }
-      const auto kept_end = std::remove_if(entries.begin(), entries.end(), is_same);
+      auto* const kept_end = std::ranges::remove_if(entries, is_same).begin();
       found = found || kept_end != entries.end();
       entries.erase(kept_end, entries.end());
     }

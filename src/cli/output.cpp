@@ -50,7 +50,7 @@ void print_table(const std::vector<std::vector<std::string>>& rows) {
 
 std::string tame(const std::string& text) {
   if (std::ranges::all_of(text, [](char c) { return c >= ' ' && c <= '~'; })) return text;
-  std::string quoted = sys::quote(text, text.size());
+  const std::string quoted = sys::quote(text, text.size());
   return quoted.size() == text.size() + 2 ? text : quoted;
 }
 

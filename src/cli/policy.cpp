@@ -119,18 +119,20 @@ Task<json::value> policy_from(ApiClient& api, const NetworkOptions& options) {
   co_return document;
 }
 
-Task<> tell_denials(ApiClient& api, std::string sandbox_id) {
-  const json::value page = co_await api.get(sandbox_path(sandbox_id) + "/egress-log?verdict=deny&limit=1000");
+Task<> tell_of_egress(ApiClient& api, std::string sandbox_id, model::Verdict verdict) {
+  const json::value page = co_await api.get(
+      fmt::format("{}/egress-log?verdict={}&limit=1000", sandbox_path(sandbox_id), sys::name_of(verdict)));
   std::set<std::string> told;
-  for (const json::value& denial : page.at("data").as_array()) {
-    const std::string flag = flag_for(denial);
+  for (const json::value& entry : page.at("data").as_array()) {
+    const std::string flag = flag_for(entry);
     const std::string line =
-        fmt::format("blocked {}: {}{}", tame(text_at(denial, "host")), tame(text_at(denial, "message")),
+        fmt::format("{} {}: {}{}", verdict == model::Verdict::deny ? "blocked" : "could not reach",
+                    tame(text_at(entry, "host")), tame(text_at(entry, "message")),
                     flag.empty() ? "" : "; to allow it, add " + flag);
     if (told.insert(line).second && told.size() <= kMostDenialsTold) tell(line);
   }
   if (told.size() > kMostDenialsTold)
-    tell(fmt::format("blocked at least {} more", told.size() - kMostDenialsTold));
+    tell(fmt::format("and at least {} more", told.size() - kMostDenialsTold));
 }
 
 }  // namespace paddock::cli

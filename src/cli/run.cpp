@@ -34,6 +34,12 @@ class RunFolder {
   std::optional<sys::FileLock> lock_;
 };
 
+Task<> explain_network(ApiClient& api, std::string sandbox_id, int code) {
+  co_await tell_of_egress(api, sandbox_id, model::Verdict::deny);
+  // Many programs show only the status of a 502, and not the cause in its body.
+  if (code != 0) co_await tell_of_egress(api, sandbox_id, model::Verdict::error);
+}
+
 Task<> create_and_run(Context& context, ApiClient& api, NewSandbox& sandbox, const Run& options, int& code) {
   const std::optional<int> signal = co_await until_signal(context, sandbox.create(options.sandbox));
   if (signal) {
@@ -43,7 +49,7 @@ Task<> create_and_run(Context& context, ApiClient& api, NewSandbox& sandbox, con
   RemoteCommand command(context, api, sandbox.id(), options.command);
   code = co_await command.run();
   try {
-    co_await until_signal(context, tell_denials(api, sandbox.id()));
+    co_await until_signal(context, explain_network(api, sandbox.id(), code));
   } catch (const Error& error) {
     tell(fmt::format("cannot tell what was blocked: {}", error.what()));
   }

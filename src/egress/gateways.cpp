@@ -83,14 +83,14 @@ struct Gateways::Tenant {
   }
 
   bool has_had(const std::string& id) const {
-    return sandboxes.contains(id) || std::find(departed.rbegin(), departed.rend(), id) != departed.rend();
+    return sandboxes.contains(id) || std::ranges::find(departed, id) != departed.end();
   }
 
   bool is_unused() const {
     return sandboxes.empty() && secrets.empty() && Clock::now() > used_at + kIdleLife;
   }
 
-  Task<> wait_until_unused() {
+  Task<> wait_until_unused() const {
     while (!is_unused()) co_await sys::sleep_until(after(kIdleLife));
   }
 
@@ -148,8 +148,8 @@ void Gateways::detach(const std::string& tenant, const std::string& sandbox_id) 
   const auto owner = tenants_.find(tenant);
   if (owner == tenants_.end() || owner->second->sandboxes.erase(sandbox_id) == 0) return;
   std::deque<std::string>& departed = owner->second->departed;
-  if (departed.size() == kDepartedKept) departed.pop_front();
-  departed.push_back(sandbox_id);
+  if (departed.size() == kDepartedKept) departed.pop_back();
+  departed.push_front(sandbox_id);
   owner->second->tell({.detach = sandbox_id});
 }
 
@@ -211,7 +211,6 @@ Task<> Gateways::keep_running(std::shared_ptr<Tenant> tenant) {
     const Deadline started = Clock::now();
     try {
       co_await run_once(*tenant);
-      continue;
     } catch (const std::exception& error) {
       log::error("the gateway of tenant {} is down, and its sandboxes have no network: {}", tenant->name,
                  sys::quote(error.what(), 4 * kKiB));

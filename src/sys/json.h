@@ -88,7 +88,10 @@ void read_json(const json::value& source, T& target, std::string_view field) {
     target = source.get_string();
   } else if constexpr (std::is_enum_v<T>) {
     if (!source.is_string() || !boost::describe::enum_from_string(source.get_string().c_str(), target)) {
-      throw_wrong_shape(field, "a known name");
+      std::string names;
+      boost::mp11::mp_for_each<boost::describe::describe_enumerators<T>>(
+          [&](auto choice) { names += fmt::format("{}\"{}\"", names.empty() ? "" : " or ", choice.name); });
+      throw_wrong_shape(field, names);
     }
   } else if constexpr (Vector<T>) {
     // An item may be two bytes of text and hundreds in memory.
@@ -126,7 +129,9 @@ T from_json_strictly(const json::value& source, std::string_view field) {
   for (const auto& item : source.get_object()) {
     bool known = false;
     boost::mp11::mp_for_each<Members<T>>([&](auto member) { known = known || item.key() == member.name; });
-    if (!known) throw_wrong_shape(field, fmt::format("no key {}", quote(item.key())));
+    if (known) continue;
+    throw Error(ErrorKind::wrong_shape, "`{}` has a key {} that means nothing there", field,
+                quote(item.key()));
   }
   return target;
 }

@@ -64,6 +64,12 @@ def test_run_reaches_what_is_allowed_and_names_what_was_blocked(internet, tmp_pa
     ]
 
 
+def test_a_failed_run_says_what_could_not_be_reached(server):
+    result = server.cli("run", "--allow", "unlisted.test", "--", "curl", "-sf", "https://unlisted.test")
+    assert result.returncode == 22
+    assert result.stderr.startswith("paddock: could not reach") and "hostname mismatch" in result.stderr
+
+
 def test_the_cli_edits_a_running_sandboxs_policy(server):
     sandbox = server.create()
 

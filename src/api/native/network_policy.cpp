@@ -104,7 +104,7 @@ json::value entry_for(const std::string& target) {
   const std::string name = target.substr(0, target.size() - 2);
   if (!target.ends_with(":*") || name.find_first_of(" \t:/") != std::string::npos || name == "*" ||
       sys::IpAddress::parse(name))
-    return json::value(target);
+    return sys::to_json(target);
   return json::object{{name.starts_with("*.") ? "wildcard_domain" : "domain", name}};
 }
 

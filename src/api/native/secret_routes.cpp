@@ -18,7 +18,7 @@ const std::string& secret_name(const Call& call) { return call.parameters.find("
 }  // namespace
 
 Task<http::Response> put_secret(const Call& call) {
-  auto request = sys::from_json_strictly<control::SecretRequest>(co_await call.json_body(), "");
+  auto request = sys::from_json_strictly<control::SecretRequest>(co_await call.json_body(), "body");
   const model::Secret secret =
       co_await call.services.secrets.put(call.tenant, secret_name(call), std::move(request));
   co_return json_response(200, view(secret));
@@ -49,7 +49,7 @@ Task<http::Response> delete_secret(const Call& call) {
 }
 
 Task<http::Response> register_credential_reference(const Call& call) {
-  const auto body = sys::from_json_strictly<ReferenceBody>(co_await call.json_body(), "");
+  const auto body = sys::from_json_strictly<ReferenceBody>(co_await call.json_body(), "body");
   if (body.provider != "aws_secrets_manager") sys::throw_wrong_shape("provider", R"("aws_secrets_manager")");
   if (!body.request_id || !body.secret_arn)
     sys::throw_wrong_shape(body.request_id ? "secret_arn" : "request_id", "a string");

@@ -140,7 +140,8 @@ def e47(t: Testbed) -> None:
     dripped = t.guest.tcp(A, 80).send("GET / HTTP/1.1\r\nX")
     for _ in range(5):
         dripped.send(": " + "x" * 15_000 + "\r\nX")
-    t.expect("too long" in dripped.response().body, "a head that comes in parts has the same cap")
+    answer = dripped.response()
+    t.expect("too long" in answer.body, f"a head that comes in parts has the same cap: {answer}")
 
     for connection in stalled:
         with contextlib.suppress(Stopped):

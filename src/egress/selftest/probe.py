@@ -78,10 +78,10 @@ def ask_many(queries: list[str]) -> list[int]:
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as one:
         one.settimeout(PATIENCE)
         one.connect(("192.0.0.1", 53))
-        for at in range(0, len(queries), 50):
-            for query in queries[at : at + 50]:
+        for at in range(0, len(queries), 20):
+            for query in queries[at : at + 20]:
                 one.send(query.encode("latin-1"))
-            codes += [one.recv(512)[3] & 15 for _ in queries[at : at + 50]]
+            codes += [one.recv(512)[3] & 15 for _ in queries[at : at + 20]]
     return codes
 
 

@@ -190,7 +190,7 @@ class Http1Connection final : public Connection, private Leg {
     if (closing_) return false;
     // A client that does not read its answers gets no more of them.
     if (!active_) return !IsServer || !socket_->congested();
-    return !paused_ && !message_in_ && !(head_in_ && wants_websocket_ && !upgraded_ && IsServer);
+    return !paused_ && !message_in_;
   }
 
   void renew_deadline() {

@@ -28,11 +28,12 @@ class Http1Parser final : public boost::beast::http::basic_parser<IsRequest> {
     if (in_head && IsRequest && !at_last_line) check_lines(input);
     beast::error_code error;
     const std::size_t taken = problem.empty() ? this->put(boost::asio::buffer(input), error) : 0;
-    if (error == beast::http::error::need_more && input.size() - taken > kMaxHeadBytes)
-      refuse("its headers are too long");
+    const bool is_endless = error == beast::http::error::need_more && input.size() - taken > kMaxHeadBytes;
+    if (is_endless || error == beast::http::error::header_limit) refuse("its headers are too long");
     if (error && error != beast::http::error::need_more) refuse(error.message());
     // Beast's own limit is for each call.
-    if (in_head && (head_bytes_ += taken) > kMaxHeadBytes) refuse("its headers are too long");
+    if (in_head) head_bytes_ += taken;
+    if (head_bytes_ > kMaxHeadBytes) refuse("its headers are too long");
     if (in_head) scanned_ -= std::min(scanned_, taken);
     if (in_head && this->is_header_done() && problem.empty()) finish_head();
     return taken;

@@ -43,7 +43,7 @@ class FieldReader {
 };
 
 Opening read_hello(std::string_view body) {
-  const Opening malformed{.kind = Opening::Kind::malformed_tls};
+  Opening malformed{.kind = Opening::Kind::malformed_tls};
   Opening opening{.kind = Opening::Kind::tls};
   FieldReader hello(body);
   hello.bytes(2 + 32);  // The version and the random.
