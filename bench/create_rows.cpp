@@ -122,6 +122,7 @@ Task<> measure_pooled_create(Bench& bench) {
 Task<> measure_unpooled_create(Bench& bench) {
   CreateSamples ours;
   Samples bare;
+  CreateSamples networked;
   CreateSamples first;  // This one loads the snapshot, which the baseline has done already.
   co_await create_and_echo(bench, first, false);
   for (int round = 0; round < kUnpooledRounds; ++round) {
@@ -129,6 +130,9 @@ Task<> measure_unpooled_create(Bench& bench) {
     co_await restore_bare(bench, bare);
     co_await rest(bench);
     co_await create_and_echo(bench, ours, false);
+    if (round >= kSideRounds) continue;
+    co_await rest(bench);
+    co_await create_and_echo(bench, networked, false, true);
   }
   Rate our_rate;
   Rate bare_rate;
@@ -137,6 +141,7 @@ Task<> measure_unpooled_create(Bench& bench) {
     co_await saturate(bench, false, our_rate);
   }
   bench.report.within("Create and echo, with no pool; beside a bare restore", ours.total, bare, 1.15);
+  bench.report.within("The same with a policy and a secret", networked.total, bare, std::nullopt);
   bench.report.at_least("Create, echo and delete, sustained; beside bare", "1/s", our_rate.per_second(),
                         bare_rate.per_second(), 0.8);
 }

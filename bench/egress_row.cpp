@@ -9,7 +9,7 @@
 namespace paddock::bench {
 namespace {
 
-constexpr int kEgressRounds = 1;
+constexpr int kEgressRounds = 5;
 constexpr int kDifferentPaths = 2000;
 
 // libc would answer for "localhost" without asking.
@@ -68,10 +68,7 @@ double units_a_cpu_second(const Load& load, const Path& path, const fs::path& fo
   // Squid drops a connection now and then, and with it that client's share. It is credited with the rest.
   if (answered < (path.port == Proxies::kSquidPort ? load.requests * 9 / 10 : load.requests))
     throw Error(ErrorKind::internal, "not every request succeeded:\n{}", report);
-  const double rate = answered * load.units_in_request / (cpu_seconds(path.workers) - before);
-  fmt::print(stderr, "{} {} {:.0f} {}\n", load.name, path.port, rate,
-             report.substr(report.find("finished in"), 40));  // TEMP
-  return rate;
+  return answered * load.units_in_request / (cpu_seconds(path.workers) - before);
 }
 
 // The client runs on the host, at the sandbox's tap, since an emulated guest could not load the gateway.

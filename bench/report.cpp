@@ -47,7 +47,8 @@ void Report::faster(std::string name, const Samples& ours, const Samples& baseli
   add(std::move(result));
 }
 
-void Report::within(std::string name, const Samples& ours, const Samples& baseline, double times) {
+void Report::within(std::string name, const Samples& ours, const Samples& baseline,
+                    std::optional<double> times) {
   add(bounded(beside(timed(std::move(name), ours), baseline), true, times));
 }
 

@@ -41,7 +41,7 @@ class Report {
   // The ratio is the baseline's median over ours.
   void faster(std::string name, const Samples& ours, const Samples& baseline, std::optional<double> times);
   // In these, it is ours over the baseline's.
-  void within(std::string name, const Samples& ours, const Samples& baseline, double times);
+  void within(std::string name, const Samples& ours, const Samples& baseline, std::optional<double> times);
   void within(std::string name, std::string unit, double ours, double baseline, double times);
   void at_least(std::string name, std::string unit, double ours, double baseline,
                 std::optional<double> times);

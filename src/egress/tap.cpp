@@ -88,13 +88,13 @@ void configure_namespace() {
   sys::run_program({"ip", "-batch", "-"}, kTapPatience, link_commands());
 }
 
-TapSockets run_tap_helper(const sys::Process& vmm, const fs::path& names_file) {
+TapSockets run_tap_helper(const sys::Fd& vmm, const fs::path& names_file) {
   const sys::Fd names = sys::open_file(names_file, O_RDWR | O_CREAT);
   const sys::Fd output = sys::make_memory_file("output");
   const auto [ours, theirs] = sys::make_socket_pair();
   // Only a process with one thread can enter a user namespace.
   sys::Process helper = sys::spawn({"/proc/self/exe", std::string(kTapCommand)},
-                                   {-1, -1, output.get(), vmm.pidfd(), theirs.get(), names.get()});
+                                   {-1, -1, output.get(), vmm.get(), theirs.get(), names.get()});
   const sys::ExitStatus status = helper.wait_blocking(kTapPatience).value();
   if (!status.success()) {
     const std::string cause = sys::read_file(sys::path_of(output));
@@ -109,8 +109,7 @@ TapSockets run_tap_helper(const sys::Process& vmm, const fs::path& names_file) {
 
 }  // namespace
 
-Task<std::shared_ptr<const TapSockets>> open_tap(sys::Workers& workers, const sys::Process& vmm,
-                                                 fs::path names_file) {
+Task<std::shared_ptr<const TapSockets>> open_tap(sys::Workers& workers, sys::Fd vmm, fs::path names_file) {
   TapSockets sockets = co_await workers.run([&] { return run_tap_helper(vmm, names_file); });
   co_return std::make_shared<const TapSockets>(std::move(sockets));
 }

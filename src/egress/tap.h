@@ -12,9 +12,9 @@ namespace paddock::egress {
 constexpr std::string_view kTapCommand = "__tap";
 
 // Brings up the tap in the VMM's network namespace, where every address then ends at the sockets that this
-// returns. The namespace has no other link, so without them nothing goes anywhere. Safe to repeat.
-Task<std::shared_ptr<const TapSockets>> open_tap(sys::Workers& workers, const sys::Process& vmm,
-                                                 fs::path names_file);
+// returns. The namespace has no other link, so without them nothing goes anywhere. `vmm` is a pidfd. Safe to
+// repeat.
+Task<std::shared_ptr<const TapSockets>> open_tap(sys::Workers& workers, sys::Fd vmm, fs::path names_file);
 
 int tap_helper_main();
 

@@ -33,6 +33,8 @@ struct MachineSpec {
   fs::path scratch_disk;
   bool dies_with_server = false;
   std::optional<fs::path> cgroup;  // To be made, with limits that fit the size.
+  // Called in a restore as soon as the VMM runs, for work that can go on while it loads.
+  std::function<void(const sys::Process&)> on_launch;
 };
 
 struct BootFiles {

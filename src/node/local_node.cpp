@@ -33,6 +33,7 @@ struct LocalNode::Resident {
   // How often the policy has changed, and how often it had when the guest last got its placeholders.
   std::uint64_t network_changes = 0;
   std::uint64_t network_changes_told = 0;
+  bool authority_is_coming = false;
   Deadline identity_sent;
   Deadline identity_answered;
   sys::Event changed;
@@ -182,9 +183,11 @@ Task<> LocalNode::start_from_snapshot(Resident& resident) {
   const auto snapshot = co_await templates_.get(resident.record.size);  // Waiting for it takes no turn.
   const sys::Semaphore::Permit turn = co_await restores_.acquire(1, after(kTurnPatience));
   if (!turn) throw Error(ErrorKind::timed_out, "timed out waiting for other sandboxes to start");
+  resident.vm->plan_tap();
   co_await templates_.restore(*resident.vm, resident.record.size);
   resident.record.placement.template_digest = resident.vm->snapshot()->image.manifest.digest;
-  co_await sys::both(connect_network(resident), identify(resident));
+  co_await identify(resident);
+  co_await connect_network(resident);
 }
 
 Task<> LocalNode::start_by_adoption(Resident& resident) {
@@ -212,8 +215,8 @@ Task<> LocalNode::identify(Resident& resident) {
   identity.hostname = "sbx-" + record.id.substr(record.id.rfind('-') + 1);
   identity.env = model::placeholders_of(record.request.network);
   identity.env.insert(record.request.env.begin(), record.request.env.end());
-  identity.authority = gateways_.authority_pem();
   identity.has_network = !record.request.network.rules.empty();
+  if (identity.has_network) identity.authority = gateways_.authority_pem();
   const std::uint64_t network_changes = resident.network_changes;
   resident.identity_sent = Clock::now();
   co_await resident.vm->identify(std::move(identity), after(kStartPatience));
@@ -221,8 +224,14 @@ Task<> LocalNode::identify(Resident& resident) {
   resident.network_changes_told = network_changes;
 }
 
+Task<> LocalNode::identify_when_running(Resident& resident) {
+  while (resident.record.state == SandboxState::creating) co_await resident.changed.wait(kUntilCancelled);
+  resident.authority_is_coming = false;
+  if (resident.record.state == SandboxState::running) co_await identify(resident);
+}
+
 Task<> LocalNode::connect_network(Resident& resident) {
-  if (!resident.vm->tap()) co_await resident.vm->open_tap();
+  co_await resident.vm->open_tap();
   const model::Sandbox& record = resident.record;
   if (record.state != SandboxState::deleting)
     gateways_.attach(record.tenant, {record.id, record.request.network}, resident.vm->tap());
@@ -234,6 +243,10 @@ Task<> LocalNode::set_network(std::string sandbox_id, model::NetworkPolicy polic
   Resident& resident = *found->second;
   resident.record.request.network = policy;
   ++resident.network_changes;
+  // Programs that are running need the authority too, and there may be no next command to bring it.
+  if (!policy.rules.empty() && !resident.vm->has_authority() &&
+      !std::exchange(resident.authority_is_coming, true))
+    resident.life.spawn(identify_when_running(resident));
   gateways_.update(resident.record.tenant, {std::move(sandbox_id), std::move(policy)});
 }
 

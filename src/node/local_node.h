@@ -48,6 +48,7 @@ class LocalNode final : public model::Node {
   Task<> start_from_snapshot(Resident& resident);
   Task<> start_by_adoption(Resident& resident);
   Task<> identify(Resident& resident);
+  Task<> identify_when_running(Resident& resident);
   Task<> connect_network(Resident& resident);
   Task<> destroy_machine(std::string machine_id);
   std::shared_ptr<Resident> find(const std::string& sandbox_id) const;

@@ -53,7 +53,9 @@ Task<> Vm::restore(std::shared_ptr<const BootSnapshot> snapshot) {
     sys::make_private_directory(folder_);
     sys::copy_sparse(snapshot_->scratch_disk.get(), sys::open_file(scratch_disk(), O_WRONLY | O_CREAT).get());
   });
-  supervise(co_await host_.engine.restore(spec_for(snapshot_->image, snapshot_->size), snapshot_->memory));
+  engine::MachineSpec spec = spec_for(snapshot_->image, snapshot_->size);
+  if (wants_tap_) spec.on_launch = [this](const sys::Process& vmm) { begin_tap(vmm); };
+  supervise(co_await host_.engine.restore(std::move(spec), snapshot_->memory));
 }
 
 void Vm::adopt() {
@@ -66,7 +68,24 @@ void Vm::adopt() {
 }
 
 Task<> Vm::open_tap() {
-  tap_ = co_await egress::open_tap(host_.workers, machine_->process(), folder_ / "names");
+  if (!tap_ && !making_tap_) begin_tap(machine_->process());
+  while (making_tap_) co_await tap_made_.wait(kUntilCancelled);  // The helper has a deadline.
+  if (!tap_) throw Error(tap_error_.value());
+}
+
+void Vm::begin_tap(const sys::Process& vmm) {
+  supervision_.spawn(make_tap(vmm.copy_pidfd()));
+  making_tap_ = true;
+}
+
+Task<> Vm::make_tap(sys::Fd vmm) {
+  try {
+    tap_ = co_await egress::open_tap(host_.workers, std::move(vmm), folder_ / "names");
+  } catch (const Error& error) {
+    tap_error_ = error;
+  }
+  making_tap_ = false;
+  tap_made_.notify();
 }
 
 Task<> Vm::identify(link::Identity identity, Deadline deadline) {

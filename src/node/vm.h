@@ -38,9 +38,12 @@ class Vm {
   const std::shared_ptr<link::Agent>& agent() const { return agent_; }
   // Until a gateway reads `tap`, the guest's traffic goes nowhere.
   Task<> open_tap();
+  // Before a restore: the tap is then opened while the VMM loads.
+  void plan_tap() { wants_tap_ = true; }
   const std::shared_ptr<const egress::TapSockets>& tap() const { return tap_; }
   // Leaves out the authority if this guest has it already.
   Task<> identify(link::Identity identity, Deadline deadline);
+  bool has_authority() const { return has_authority_; }
   // Runs the template's usual programs, and leaves the guest idle.
   Task<> warm_up(const image::Image& image, std::optional<std::string> authority = std::nullopt);
   // Saves it at one moment, and lets it go on. `memory` holds what it was restored from or last captured
@@ -66,6 +69,8 @@ class Vm {
  private:
   engine::MachineSpec spec_for(const image::Image& image, model::Size size) const;
   void supervise(std::unique_ptr<engine::Machine> machine);
+  void begin_tap(const sys::Process& vmm);
+  Task<> make_tap(sys::Fd vmm);
   void connect_link();
   Task<> stop_supervising();
   Task<> save(const sys::Fd& memory, const sys::Fd& devices, const sys::Fd& scratch);
@@ -84,6 +89,10 @@ class Vm {
   std::shared_ptr<link::Connection> connection_;
   std::shared_ptr<link::Agent> agent_;
   std::shared_ptr<const egress::TapSockets> tap_;
+  bool wants_tap_ = false;
+  bool making_tap_ = false;
+  std::optional<Error> tap_error_;
+  sys::Event tap_made_;
   bool has_authority_ = false;
   std::optional<model::Failure> failure_;
   bool capturing_ = false;

@@ -76,8 +76,10 @@ Task<> WarmPool::add_one() {
 }
 
 Task<> WarmPool::prepare(Vm& vm) {
+  vm.plan_tap();
   co_await templates_.restore(vm, size_);
-  co_await sys::both(vm.open_tap(), vm.warm_up(vm.snapshot()->image, authority_));
+  co_await vm.warm_up(vm.snapshot()->image, authority_);
+  co_await vm.open_tap();
   co_await vm.machine().pause();
 }
 

@@ -51,6 +51,10 @@ Process::~Process() {
 
 void Process::signal(int number) const { ::syscall(SYS_pidfd_send_signal, pidfd_.get(), number, nullptr, 0); }
 
+Fd Process::copy_pidfd() const {
+  return Fd(check(::fcntl(pidfd_.get(), F_DUPFD_CLOEXEC, 0), "hold a process"));
+}
+
 Fd Process::open_proc_file(const fs::path& path, int flags) {
   Fd file = open_file(fmt::format("/proc/{}", pid_) / path, flags);
   if (has_ended(0s)) throw Error(ErrorKind::unavailable, "process {} has ended", pid_);
@@ -70,7 +74,7 @@ bool Process::has_ended(Duration patience) {
 
 Task<std::optional<ExitStatus>> Process::wait(Deadline deadline) {
   const auto executor = co_await boost::asio::this_coro::executor;
-  Stream watch(executor.context(), Fd(check(::fcntl(pidfd_.get(), F_DUPFD_CLOEXEC, 0), "watch a process")));
+  Stream watch(executor.context(), copy_pidfd());
   while (!has_ended(0s)) co_await watch.readable(deadline);
   co_return status_;
 }

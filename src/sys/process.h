@@ -30,7 +30,7 @@ class Process {
   ~Process();
 
   pid_t pid() const { return pid_; }
-  int pidfd() const { return pidfd_.get(); }
+  Fd copy_pidfd() const;
   void signal(int number) const;
   // Opens `path` below /proc/PID, and throws if the pid may have been another process's by then.
   Fd open_proc_file(const fs::path& path, int flags);

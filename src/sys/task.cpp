@@ -52,11 +52,6 @@ Task<> await_outcome(Outcome& outcome) {
   if (outcome.error) std::rethrow_exception(outcome.error);
 }
 
-Task<> finish_unless_last(Task<> task, int& unfinished) {
-  co_await std::move(task);
-  if (--unfinished > 0) co_await sleep_until(kUntilCancelled);
-}
-
 Task<> run_then(Task<> task, Task<> cleanup, bool also_after_success) {
   std::exception_ptr error;
   try {
@@ -180,11 +175,6 @@ Task<> race(Task<> a, Task<> b) {
   }
   co_await group.stop();
   if (error) std::rethrow_exception(error);
-}
-
-Task<> both(Task<> a, Task<> b) {
-  int unfinished = 2;
-  co_await race(finish_unless_last(std::move(a), unfinished), finish_unless_last(std::move(b), unfinished));
 }
 
 Task<> shield(Task<> task) {

@@ -75,9 +75,6 @@ class TaskGroup {
 
 // Runs both until one ends, then stops the other. Rethrows the error of the first to end.
 Task<> race(Task<> a, Task<> b);
-// Runs both to their ends, unless one fails. Then it stops the other, and rethrows.
-Task<> both(Task<> a, Task<> b);
-
 // Runs `task` to its end even if the caller is cancelled.
 Task<> shield(Task<> task);
 // Runs `task`, then `cleanup` however it ended. This stands in for co_await in a catch block.

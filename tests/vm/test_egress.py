@@ -57,7 +57,7 @@ def test_run_reaches_what_is_allowed_and_names_what_was_blocked(internet, tmp_pa
     assert result.stdout.decode().startswith(
         "hello from a.testPaddock's egress gateway refused this: no rule"
     )
-    assert [line.partition("; to allow it, add ")[2] for line in result.stderr.splitlines()] == [
+    assert [line.partition("; to allow it, add ")[2] for line in result.stderr.splitlines() if "blocked" in line] == [
         "--allow @pypi (read-only), or --allow pypi.org",
         "--allow a.test:8443",
         "--allow 'POST c.test/it'\\''s'",
@@ -89,6 +89,14 @@ def test_the_cli_edits_a_running_sandboxs_policy(server):
     assert "has no rule" in server.cli("egress", "remove", sandbox.id, "a.test").stderr
     assert "@mocks" in server.cli("egress", "allow", sandbox.id, "@nothing").stderr
     assert b"@mocks" in server.cli("egress", "profiles").stdout
+
+
+def test_a_program_that_is_already_running_trusts_the_gateway(server):
+    sandbox = server.create()
+    stream = sandbox.start("echo; for i in $(seq 1000); do curl -s https://a.test && break; sleep 0.1; done")
+    stream.until("stdout")
+    assert server.cli("egress", "allow", sandbox.id, "a.test").returncode == 0
+    assert stream.finish().text == "hello from a.test"
 
 
 def test_concurrent_edits_lose_none(server):

@@ -120,7 +120,7 @@ def test_u9_large_transfers_outlast_dns_in_flat_memory(guest, nginx, internet, l
             sent,
         )
     # An HTTP/2 answer may fill its 8 MiB window, and a growing buffer is copied.
-    assert gateway_peak_mib(guest.server) - before < 32
+    assert gateway_peak_mib(guest.server) - before < 16
 
 
 LEAF_DATES = """

@@ -143,6 +143,7 @@ Task<std::unique_ptr<Machine>> FirecrackerEngine::boot(MachineSpec spec, BootFil
 
 Task<std::unique_ptr<Machine>> FirecrackerEngine::restore(MachineSpec spec, const MemoryImage& image) {
   FirecrackerMachine::Parts parts = co_await workers_.run([&] { return launch(spec, std::nullopt, image); });
+  if (spec.on_launch) spec.on_launch(parts.process);
   json::object requests{
       {"/snapshot/load", restore_request(image.memory_file ? std::optional(kMemoryInJail) : std::nullopt)}};
   co_return co_await start(std::make_unique<FirecrackerMachine>(loop_, workers_, std::move(parts)),

@@ -96,6 +96,7 @@ Task<std::unique_ptr<Machine>> QemuEngine::restore(MachineSpec spec, const Memor
   const sys::Fd devices = sys::open_file(sys::path_of(image.devices), O_RDONLY);
   QemuMachine::Parts parts =
       co_await workers_.run([&] { return launch(spec, image.memory, std::nullopt, devices); });
+  if (spec.on_launch) spec.on_launch(parts.process);
   auto machine = std::make_unique<QemuMachine>(loop_, workers_, std::move(parts));
   co_await sys::on_failure(machine->load_devices(kDevicesFd), machine->kill());
   co_return machine;

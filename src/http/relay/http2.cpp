@@ -3,6 +3,7 @@
 #include <nghttp2/nghttp2.h>
 
 #include "http/relay/leg.h"
+#include "http/relay/send_queue.h"
 #include "sys/files.h"
 #include "sys/text.h"
 
@@ -103,8 +104,8 @@ class Http2Connection final : public Connection {
     }
 
     void send_body(std::string_view data) override {
-      if (!sends_body) return;
-      outgoing.append(data);
+      if (!sends_body || data.empty()) return;
+      outgoing.add(data);
       count_unread(std::ssize(data));
       resume();
     }
@@ -120,7 +121,7 @@ class Http2Connection final : public Connection {
       connection.socket_->schedule();
     }
 
-    std::size_t backlog() const { return outgoing.size() - sent; }
+    std::size_t backlog() const { return outgoing.size(); }
     bool congested() override { return owes_drained = backlog() >= kStreamBacklog; }
 
     void set_paused(bool now_paused) override {
@@ -165,8 +166,7 @@ class Http2Connection final : public Connection {
     Head head;  // Being received. After the head, its fields are the trailers.
     std::size_t head_bytes = 0;
     std::string problem;
-    std::string outgoing;
-    std::size_t sent = 0;
+    SendQueue outgoing;
     std::int64_t unread = 0;
     Headers trailers_out;
     std::size_t unacknowledged = 0;
@@ -391,12 +391,8 @@ class Http2Connection final : public Connection {
                 nghttp2_data_source* source) {
     Stream& stream = *static_cast<Stream*>(source->ptr);
     socket_->write(text_of(frame_head, 9));
-    socket_->write(std::string_view(stream.outgoing).substr(stream.sent, size));
-    stream.sent += size;
+    stream.outgoing.take(size, [this](std::string_view part) { socket_->write(part); });
     stream.count_unread(-static_cast<std::int64_t>(size));
-    if (stream.sent >= stream.backlog()) stream.outgoing.erase(0, std::exchange(stream.sent, 0));
-    if (stream.outgoing.capacity() > 8 * kStreamBacklog + 4 * stream.outgoing.size())
-      stream.outgoing.shrink_to_fit();
     if (stream.owes_drained && stream.backlog() < kStreamBacklog) {
       stream.owes_drained = false;
       if (const auto listener = stream.listener) listener->on_drained(stream);
