@@ -67,10 +67,13 @@ Profiles built_in_profiles() {
     targets.push_back(fmt::format("POST {}/*/git-upload-pack", *hosts.begin()));
     return targets;
   };
+  // Each `npm install` looks up advisories with a POST.
+  std::vector<std::string> npm = read_only({"registry.npmjs.org", "registry.yarnpkg.com"});
+  npm.emplace_back("POST registry.npmjs.org/-/npm/v1/security");
   return {
       {"public", {"*"}},
       {"pypi", read_only({"pypi.org", "files.pythonhosted.org"})},
-      {"npm", read_only({"registry.npmjs.org", "registry.yarnpkg.com"})},
+      {"npm", npm},
       {"crates", read_only({"index.crates.io", "static.crates.io"})},
       {"go",
        read_only({"proxy.golang.org", "sum.golang.org", "storage.googleapis.com/proxy-golang-org-prod"})},

@@ -123,7 +123,9 @@ TEST(Profiles, AreValidAndReadOnly) {
     for (const std::string& text : targets) {
       const model::Target target = model::Target::parse(text);
       const bool reads = target.methods == std::vector<std::string>{"GET", "HEAD"};
-      EXPECT_TRUE(name == "public" || reads || target.path.ends_with("/git-upload-pack")) << text;
+      EXPECT_TRUE(name == "public" || reads || target.path.ends_with("/git-upload-pack") ||
+                  target.path.ends_with("/security"))
+          << text;
     }
   }
   // A profile that the operator has removed must not lift a denial.
