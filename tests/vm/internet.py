@@ -22,8 +22,8 @@ class Internet:
     def config(self, more=""):
         """Ends inside [egress]."""
         return (
-            f"pool.size = 0\nadmission.memory_overcommit = 100\n[egress]\nresolvers = ['{network.RESOLVER}']\n"
-            f"trust_ca_files = ['{self.authority.certificate}']\n{more}"
+            "pool.size = 0\nadmission.memory_overcommit = 100\n[egress]\n"
+            f"resolvers = ['{network.RESOLVER}']\ntrust_ca_files = ['{self.authority.certificate}']\n{more}"
         )
 
     def close(self):

@@ -57,7 +57,9 @@ def test_run_reaches_what_is_allowed_and_names_what_was_blocked(internet, tmp_pa
     assert result.stdout.decode().startswith(
         "hello from a.testPaddock's egress gateway refused this: no rule"
     )
-    assert [line.partition("; to allow it, add ")[2] for line in result.stderr.splitlines() if "blocked" in line] == [
+    assert [
+        line.partition("; to allow it, add ")[2] for line in result.stderr.splitlines() if "blocked" in line
+    ] == [
         "--allow @pypi (read-only), or --allow pypi.org",
         "--allow a.test:8443",
         "--allow 'POST c.test/it'\\''s'",
@@ -185,8 +187,9 @@ def test_under_the_public_internet_lookups_are_true_to_the_world(server, interne
     sandbox = server.create(network_policy=policy("@public"))
     internet.resolver.records.update({("example.com", 16): b"\5hello", ("db.cluster.local", 16): b"\6inside"})
     script = """const dns = require('dns').promises;
-        const asked = [dns.resolveTxt('example.com'), dns.resolveTxt('db.cluster.local'), dns.lookup('no.example')];
-        Promise.all(asked.map(one => one.then(String, error => error.code))).then(all => console.log(...all))"""
+        const asked = ['example.com', 'db.cluster.local'].map(name => dns.resolveTxt(name));
+        const answers = [...asked, dns.lookup('no.example')].map(one => one.then(String, e => e.code));
+        Promise.all(answers).then(all => console.log(...all))"""
     assert sandbox.run(["node", "-e", script]).text == "hello ENODATA ENOTFOUND"
 
 

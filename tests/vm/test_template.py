@@ -137,7 +137,11 @@ def test_a_size_is_snapshotted_once_and_unloaded_when_idle(own_server, cache):
     for sandbox_id in server.listed():
         server.finish(server.call("DELETE", "/v1/sandboxes/" + sandbox_id))
     wait_until(lambda: server.status()["loaded_snapshots"] == 0, "the snapshot to be unloaded")
-    wait_until(lambda: not [d for d in server.descriptors() if "memfd:memory" in d or "memfd:devices" in d], "its memory to be freed", 5)
+    wait_until(
+        lambda: not [d for d in server.descriptors() if "memfd:memory" in d or "memfd:devices" in d],
+        "its memory to be freed",
+        5,
+    )
 
     cpus, memory = server.create(**body).run("nproc; free -m | awk '/Mem/ {print $2}'").text.split()
     assert cpus == "1" and 500 < int(memory) <= 600
