@@ -38,6 +38,14 @@ std::string_view name_of(Enum value) {
   return boost::describe::enum_to_string(value, "unknown");
 }
 
+template <class Enum>
+std::string names_of() {
+  std::string names;
+  boost::mp11::mp_for_each<boost::describe::describe_enumerators<Enum>>(
+      [&](auto choice) { names += fmt::format("{}\"{}\"", names.empty() ? "" : " or ", choice.name); });
+  return names;
+}
+
 template <class T>
 json::value to_json(const T& value) {
   if constexpr (Optional<T>) {
@@ -88,10 +96,7 @@ void read_json(const json::value& source, T& target, std::string_view field) {
     target = source.get_string();
   } else if constexpr (std::is_enum_v<T>) {
     if (!source.is_string() || !boost::describe::enum_from_string(source.get_string().c_str(), target)) {
-      std::string names;
-      boost::mp11::mp_for_each<boost::describe::describe_enumerators<T>>(
-          [&](auto choice) { names += fmt::format("{}\"{}\"", names.empty() ? "" : " or ", choice.name); });
-      throw_wrong_shape(field, names);
+      throw_wrong_shape(field, names_of<T>());
     }
   } else if constexpr (Vector<T>) {
     // An item may be two bytes of text and hundreds in memory.

@@ -112,7 +112,9 @@ class Intake {
     const std::string_view greeting = outward_.socket->arrived();
     const bool is_settings_frame = greeting.size() > 3 && greeting[0] == 0 && greeting[3] == 4;
     if (is_settings_frame) co_await sys::sleep_until(kUntilCancelled);
-    server_spoke_ = true;
+    server_spoke_ = !greeting.empty();
+    if (!server_spoke_)
+      outward_ = {.denial = Denial::failure(destination_.text() + " closed the connection")};
   }
 
   std::optional<Denial> object_to_opening() {
