@@ -57,7 +57,8 @@ class Exchange final : public http::Leg::Listener,
     if (&leg == inward_) {
       if (abort.kind == http::Abort::Kind::malformed) return refuse(malformed(abort.why));
       inward_ = nullptr;
-      return cut();
+      cut();
+      return;
     }
     outward_ = nullptr;
     if (response_ended_) return finish();
@@ -194,7 +195,8 @@ class Exchange final : public http::Leg::Listener,
           with_credentials.emplace(request_), early_body_, route_->destination, route_->secure, facts_);
       if (outcome.denial) {
         guest_->upstreams.give_back(*route_, std::move(upstream));
-        return refuse(*outcome.denial);
+        refuse(*outcome.denial);
+        return;
       }
       secrets_ = std::move(outcome.secrets);
       Screen::prepare(*with_credentials);
