@@ -23,38 +23,50 @@ sys::Fd open_unnamed_tap() {
 
 }  // namespace
 
+std::uint64_t BareSave::bytes() const {
+  std::uint64_t total = 0;
+  for (const fs::path& file : {state(), memory(), disk()})
+    total += fs::exists(file) ? sys::allocated_bytes(sys::open_file(file, O_RDONLY)) : 0;
+  return total;
+}
+
 BareVm::BareVm(node::Host& host, const node::BootSnapshot& snapshot)
     : host_(host),
       snapshot_(snapshot),
       folder_(host.settings.machines_folder / sys::random_hex(8)),
       tasks_(host.loop) {}
 
-Task<> BareVm::restore_qemu() {
+fs::path BareVm::scratch() const { return folder_ / engine::kScratchInJail; }
+
+Task<> BareVm::restore_qemu(const BareSave* save) {
   namespace qemu = engine::qemu;
-  const qemu::Layout layout{.program = qemu::kProgram,
-                            .template_disk = snapshot_.image.disk(),
-                            .scratch_disk = folder_ / engine::kScratchInJail,
-                            .memory = "/proc/self/fd/5",
-                            .monitor_listener = 3,
-                            .link_listener = 4,
-                            .tap = 7};
+  qemu::Layout layout{.program = qemu::kProgram,
+                      .template_disk = snapshot_.image.disk(),
+                      .scratch_disk = scratch(),
+                      .memory = "/proc/self/fd/5",
+                      .monitor_listener = 3,
+                      .link_listener = 4,
+                      .tap = 7};
+  if (save != nullptr) layout.memory.reset();
   const auto accelerator =
       host_.engine.name() == engine::kQemuKvm ? qemu::Accelerator::kvm : qemu::Accelerator::emulation;
   const sys::Fd monitor = sys::listen_unix(folder_ / qemu::kMonitorSocket);
   const sys::Fd link = sys::listen_unix(folder_ / qemu::kLinkSocket);
-  const sys::Fd devices = sys::open_file(sys::path_of(snapshot_.memory.devices), O_RDONLY);
+  const sys::Fd devices =
+      sys::open_file(save != nullptr ? save->state() : sys::path_of(*snapshot_.devices), O_RDONLY);
   const sys::Fd tap = open_unnamed_tap();
   // No stderr: outside the jail, QEMU complains each time that it cannot punch a hole in the snapshot.
   sys::Process process = sys::spawn(
-      qemu::command_line(layout, snapshot_.size, accelerator, host_.settings.rate_limits),
-      {-1, -1, -1, monitor.get(), link.get(), snapshot_.memory.memory.get(), devices.get(), tap.get()});
+      qemu::command_line(layout, snapshot_.origin.size, accelerator, host_.settings.rate_limits),
+      {-1, -1, -1, monitor.get(), link.get(), snapshot_.memory->memory.get(), devices.get(), tap.get()});
   auto machine = std::make_unique<qemu::QemuMachine>(
       host_.loop, host_.workers, qemu::QemuMachine::Parts{.folder = folder_, .process = std::move(process)});
-  co_await machine->load_devices(6);
+  const engine::MachineSpec running;
+  co_await machine->load(6, running);
   machine_ = std::move(machine);
 }
 
-Task<> BareVm::restore_firecracker() {
+Task<> BareVm::restore_firecracker(const BareSave* save) {
   namespace firecracker = engine::firecracker;
   static const fs::path kProgram = firecracker::find_firecracker().path;
   // The snapshot names its files relative to the working directory.
@@ -65,12 +77,15 @@ Task<> BareVm::restore_firecracker() {
   sys::Fd log = firecracker::make_output_pipe();
   sys::Process process = sys::spawn(firecracker::command_line(kProgram),
                                     {-1, console.get(), console.get(), log.get(),
-                                     snapshot_.memory.memory.get(), snapshot_.memory.devices.get()});
+                                     snapshot_.memory->memory.get(), snapshot_.devices->get()});
   fs::current_path("/");
   auto machine = std::make_unique<firecracker::FirecrackerMachine>(
       host_.loop, host_.workers,
-      firecracker::FirecrackerMachine::Parts{std::move(process), std::move(console), std::move(log)});
-  json::object request = firecracker::restore_request();
+      firecracker::FirecrackerMachine::Parts{folder_, std::move(process), std::move(console),
+                                             std::move(log)});
+  json::object request =
+      firecracker::restore_request(save != nullptr ? std::optional(save->memory()) : std::nullopt);
+  if (save != nullptr) request["snapshot_path"] = save->state().native();
   request["network_overrides"].emplace_array().push_back(
       {{"iface_id", "net"}, {"host_dev_name", "t" + sys::random_hex(6)}});
   co_await machine->request("PUT", "/snapshot/load", std::move(request));
@@ -78,14 +93,57 @@ Task<> BareVm::restore_firecracker() {
 }
 
 Task<Deadline> BareVm::start_and_echo() {
-  const fs::path scratch = folder_ / engine::kScratchInJail;
-  fs::create_directories(scratch.parent_path());
-  sys::copy_sparse(snapshot_.scratch_disk.get(), sys::open_file(scratch, O_WRONLY | O_CREAT).get());
-  Task<> restore = host_.engine.name() == engine::kFirecracker ? restore_firecracker() : restore_qemu();
+  fs::create_directories(scratch().parent_path());
+  sys::copy_sparse(snapshot_.scratch_disk.get(), sys::open_file(scratch(), O_WRONLY | O_CREAT).get());
+  return restore_and_echo(nullptr);
+}
+
+Task<Deadline> BareVm::load_and_echo(const BareSave& save, bool copies_disk) {
+  fs::create_directories(scratch().parent_path());
+  if (copies_disk) {
+    co_await host_.workers.run([&] {
+      sys::copy_sparse(sys::open_file(save.disk(), O_RDONLY).get(),
+                       sys::open_file(scratch(), O_WRONLY | O_CREAT).get());
+    });
+  } else {
+    fs::rename(save.disk(), scratch());
+  }
+  co_return co_await restore_and_echo(&save);
+}
+
+Task<> BareVm::run(std::vector<std::string> argv) {
+  link::Agent agent(connection_);
+  co_await agent.run(std::move(argv), after(5min));
+}
+
+Task<> BareVm::save(const BareSave& save, bool synced) {
+  co_await tasks_.stop();
+  if (auto* qemu = dynamic_cast<engine::qemu::QemuMachine*>(machine_.get())) {
+    co_await qemu->pause();
+    const sys::Fd file = sys::open_file(save.state(), O_WRONLY | O_CREAT);
+    co_await qemu->execute("migrate-set-parameters", R"({"max-bandwidth":1000000000000})");
+    co_await qemu->execute("getfd", R"({"fdname":"state"})", file.get());
+    co_await qemu->migrate("migrate", "fd:state");
+  } else {
+    auto& firecracker = dynamic_cast<engine::firecracker::FirecrackerMachine&>(*machine_);
+    json::value paused = json::object{{"state", "Paused"}};
+    json::value files =
+        json::object{{"snapshot_path", save.state().native()}, {"mem_file_path", save.memory().native()}};
+    co_await firecracker.request("PATCH", "/vm", std::move(paused));
+    co_await firecracker.request("PUT", "/snapshot/create", std::move(files));
+  }
+  sys::copy_sparse(sys::open_file(scratch(), O_RDONLY).get(),
+                   sys::open_file(save.disk(), O_WRONLY | O_CREAT).get());
+  if (synced) sys::sync_tree(save.folder);
+}
+
+Task<Deadline> BareVm::restore_and_echo(const BareSave* save) {
+  Task<> restore =
+      host_.engine.name() == engine::kFirecracker ? restore_firecracker(save) : restore_qemu(save);
   co_await std::move(restore);
   tasks_.spawn(carry_link());
 
-  model::AttachRequest request{.process_id = "echo"};
+  model::AttachRequest request{.process_id = sys::make_id("proc_")};
   request.start.emplace().argv = {"echo", "hi"};
   link::Agent agent(connection_);
   const auto events = co_await agent.attach(std::move(request));

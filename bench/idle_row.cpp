@@ -1,5 +1,6 @@
 #include <ctime>
 #include <list>
+#include <thread>
 
 #include "rows.h"
 #include "sys/text.h"
@@ -12,17 +13,6 @@ constexpr std::uint64_t kAllowanceEach = 60 * kMiB;
 // The journal commit and writeback that follow a create have happened by then.
 constexpr Duration kSettleTime = 40s;
 constexpr Duration kIdleSpan = 20s;
-
-// Freed pages can sit in per-CPU lists, hundreds of MiB of them, where MemAvailable does not count them.
-double available_mib() {
-  std::uint64_t bytes =
-      sys::find_counter(sys::read_file("/proc/meminfo"), "MemAvailable:").value_or(0) * kKiB;
-  const std::string zones = sys::read_file("/proc/zoneinfo");
-  for (const std::string_view line : sys::split(zones, '\n')) {
-    bytes += sys::find_counter(sys::trim(line), "count:").value_or(0) * ::getpagesize();
-  }
-  return static_cast<double>(bytes) / kMiB;
-}
 
 Duration cpu_time_of_vmms(const Server& server) {
   Duration total{};
@@ -50,7 +40,30 @@ Task<double> bare_cost_mib(Bench& bench, int count) {
   co_return cost;
 }
 
+// Each has run a command, and has a file that says which it is.
+Task<> suspend_many(Server& server, std::vector<std::string>& ids, std::size_t& left) {
+  while (left > 0) {
+    --left;
+    const Created created = co_await server.create();
+    std::vector<std::string> mark{"sh", "-c", fmt::format("echo {} >/dev/shm/id; echo", created.id)};
+    co_await server.run(created.id, std::move(mark));
+    co_await server.act(created.id, "suspend");
+    ids.push_back(created.id);
+  }
+}
+
 }  // namespace
+
+// Freed pages can sit in per-CPU lists, hundreds of MiB of them, where MemAvailable does not count them.
+double available_mib() {
+  std::uint64_t bytes =
+      sys::find_counter(sys::read_file("/proc/meminfo"), "MemAvailable:").value_or(0) * kKiB;
+  const std::string zones = sys::read_file("/proc/zoneinfo");
+  for (const std::string_view line : sys::split(zones, '\n')) {
+    bytes += sys::find_counter(sys::trim(line), "count:").value_or(0) * ::getpagesize();
+  }
+  return static_cast<double>(bytes) / kMiB;
+}
 
 Task<> measure_idle_cost(Bench& bench) {
   const Created first = co_await bench.server.create();  // Loads the snapshot, as the baseline has.
@@ -84,6 +97,42 @@ Task<> measure_idle_cost(Bench& bench) {
                     .measured = static_cast<double>(count),
                     .target = std::to_string(kWantedSandboxes),
                     .met = count >= kWantedSandboxes});
+}
+
+Task<> measure_suspended(Bench& bench) {
+  constexpr std::size_t kWanted = 10'000;
+  Server& server = bench.server;
+  std::vector<std::string> ids;
+  std::uint64_t memory_before = 0;
+  for (std::size_t left : {std::size_t{100}, kWanted - 100}) {
+    memory_before = server.memory("RssAnon:");
+    std::vector<Task<>> makers;
+    for (unsigned i = 0; i <= std::thread::hardware_concurrency(); ++i)
+      makers.push_back(suspend_many(server, ids, left));
+    co_await sys::together(std::move(makers));
+  }
+  const double growth = static_cast<double>(server.memory("RssAnon:")) - static_cast<double>(memory_before);
+  const std::uint64_t stored = co_await server.stored_bytes();
+
+  Samples wakes;
+  for (std::size_t i = 0; i < ids.size(); i += ids.size() / 100) {
+    const Deadline start = Clock::now();
+    co_await server.act(ids[i], "wake");
+    std::vector<std::string> check{"grep", ids[i], "/dev/shm/id"};
+    const Timing output = co_await server.run(ids[i], std::move(check));
+    wakes.add(output.done_at - start);
+    co_await server.remove(ids[i]);
+  }
+  Report& report = bench.report;
+  report.add({.name = "Sandboxes suspended at once",
+              .measured = static_cast<double>(ids.size()),
+              .target = std::to_string(kWanted),
+              .met = ids.size() >= kWanted});
+  report.add(
+      {.name = "Stored for each", .unit = "MiB", .measured = static_cast<double>(stored) / kMiB / kWanted});
+  report.add(
+      {.name = "The server's memory for each", .unit = "KiB", .measured = growth / kKiB / (kWanted - 100)});
+  report.below("Wake of 100 among them, until each shows its own memory", wakes, std::nullopt);
 }
 
 }  // namespace paddock::bench

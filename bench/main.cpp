@@ -21,11 +21,14 @@ struct Row {
   std::string (*settings)(const fs::path&) = nullptr;
 };
 
-constexpr std::array<Row, 5> kRows{{{"S1", node::Settings::kDefaultPoolSize, measure_pooled_create},
+constexpr std::array<Row, 8> kRows{{{"S1", node::Settings::kDefaultPoolSize, measure_pooled_create},
                                     {"S2", 0, measure_unpooled_create},
                                     {"S3", 0, measure_command},
+                                    {"S5", node::Settings::kDefaultPoolSize, measure_saving},
+                                    {"S6", node::Settings::kDefaultPoolSize, measure_fork},
                                     {"S7", 0, measure_idle_cost},
-                                    {"S8", 0, measure_egress, egress_settings}}};
+                                    {"S8", 0, measure_egress, egress_settings},
+                                    {"S7s", 0, measure_suspended}}};
 
 Task<> measure_rows(node::Host& host, node::Templates& templates, std::vector<Row> rows, Report& report) {
   const model::Size size;
@@ -50,7 +53,7 @@ Task<> run(cli::Context& context, std::vector<std::string_view> arguments) {
     if (row == kRows.end()) throw Error(ErrorKind::invalid, "there is no row {}", sys::quote(name));
     rows.push_back(*row);
   }
-  if (rows.empty()) rows.assign(kRows.begin(), kRows.end());
+  if (rows.empty()) rows.assign(kRows.begin(), kRows.end() - 1);  // The last takes as long as all the others.
 
   const cli::Paths paths = cli::Paths::from_environment();
   // Beside the build, as /tmp may be in memory, where a commit costs nothing.

@@ -17,7 +17,13 @@ struct Bench {
 Task<> measure_pooled_create(Bench& bench);    // S1
 Task<> measure_unpooled_create(Bench& bench);  // S2
 Task<> measure_command(Bench& bench);          // S3
+Task<> measure_saving(Bench& bench);           // S5
+Task<> measure_fork(Bench& bench);             // S6
 Task<> measure_idle_cost(Bench& bench);        // S7
+
+Task<> measure_suspended(Bench& bench);  // S7s
+// The host's.
+double available_mib();
 
 Task<> measure_egress(Bench& bench);  // S8
 

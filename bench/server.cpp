@@ -89,18 +89,73 @@ Task<bool> Server::came_from_pool(std::string sandbox_id) {
   co_return sandbox.at("from_pool").as_bool();
 }
 
+Task<json::value> Server::finish(http::ClientRequest request) {
+  const json::value accepted = co_await api_.send(std::move(request));
+  co_return cli::result_of(co_await api_.wait_for_operation(accepted));
+}
+
 Task<> Server::remove(std::string sandbox_id) {
-  const json::value answer = co_await api_.send(api_.request("DELETE", cli::sandbox_path(sandbox_id)));
-  for (json::value operation = answer;
-       !answer.as_object().contains("operation") && cli::text_at(operation, "completed_at").empty();) {
-    co_await sys::sleep_until(after(10ms));
-    operation = co_await api_.get("/v1/operations/" + cli::text_at(answer, "operation_id"));
+  co_await finish(api_.request("DELETE", cli::sandbox_path(sandbox_id)));
+}
+
+Task<json::value> Server::act(std::string sandbox_id, std::string verb, json::value body) {
+  return finish(api_.request("POST", cli::sandbox_path(sandbox_id) + ":" + verb, body));
+}
+
+Task<std::string> Server::create_with(json::object fields) {
+  fields["template"] = "base";
+  co_return cli::text_at(co_await finish(api_.request("POST", "/v1/sandboxes", fields)), "sandbox_id");
+}
+
+Task<std::vector<std::string>> Server::fork(std::string sandbox_id, int count) {
+  json::value body = json::object{{"count", count}};
+  const json::value result = co_await act(std::move(sandbox_id), "fork", std::move(body));
+  std::vector<std::string> children;
+  for (const json::value& child : result.at("results").as_array()) {
+    if (!child.at("error").is_null())
+      throw Error(ErrorKind::internal, "a fork failed: {}", json::serialize(child));
+    children.push_back(cli::text_at(child, "sandbox_id"));
   }
+  co_return children;
+}
+
+Task<> Server::list_processes(std::string sandbox_id) {
+  co_await api_.get(cli::sandbox_path(sandbox_id) + "/processes");
+}
+
+Task<std::uint64_t> Server::stored_bytes() {
+  const json::value usage = co_await api_.get("/v1/storage");
+  for (const json::value& part : usage.at("parts").as_array()) {
+    if (part.at("kind") == "snapshots") co_return sys::from_json<std::uint64_t>(part.at("bytes"));
+  }
+  co_return 0;
+}
+
+Task<std::uint64_t> Server::newest_snapshots_added_bytes() {
+  const json::value page = co_await api_.get("/v1/snapshots?limit=1");
+  co_return sys::from_json<std::uint64_t>(page.at("data").at(0).at("added_bytes"));
+}
+
+Task<> Server::prune() {
+  const json::object everything;
+  co_await api_.send(api_.request("POST", "/v1/storage:prune", everything));
+}
+
+std::uint64_t Server::memory(const char* name) const {
+  return sys::find_counter(sys::read_file(fmt::format("/proc/{}/status", pid())), name).value() * kKiB;
+}
+
+Task<> Server::clear() {
+  const json::array sandboxes = co_await api_.get_all("/v1/sandboxes");
+  for (const json::value& sandbox : sandboxes) co_await remove(cli::text_at(sandbox, "id"));
+  const json::array snapshots = co_await api_.get_all("/v1/snapshots");
+  for (const json::value& snapshot : snapshots)
+    co_await api_.send(api_.request("DELETE", cli::snapshot_path(cli::text_at(snapshot, "id"))));
+  co_await prune();
 }
 
 Task<> Server::stop() {
-  const json::value page = co_await api_.get("/v1/sandboxes?limit=1000");
-  for (const json::value& sandbox : page.at("data").as_array()) co_await remove(cli::text_at(sandbox, "id"));
+  co_await clear();
   process_.signal(SIGTERM);
   co_await process_.wait(after(kPatience));
   fs::remove_all(home_);

@@ -36,10 +36,25 @@ class Server {
   Task<Timing> echo(std::string sandbox_id);
   Task<bool> came_from_pool(std::string sandbox_id);
   Task<> remove(std::string sandbox_id);
+  // Returns when it has succeeded, with its result.
+  Task<json::value> act(std::string sandbox_id, std::string verb, json::value body = {});
+  Task<std::string> create_with(json::object fields);
+  Task<std::vector<std::string>> fork(std::string sandbox_id, int count);
+  Task<> list_processes(std::string sandbox_id);
+  Task<std::uint64_t> stored_bytes();
+  Task<std::uint64_t> newest_snapshots_added_bytes();
+  Task<> prune();
+  // A figure of the server's /proc/PID/status, in bytes.
+  std::uint64_t memory(const char* name) const;
+  // Deletes every sandbox and snapshot.
+  Task<> clear();
+
   // Deletes the sandboxes that are left, and ends the server.
   Task<> stop();
 
  private:
+  Task<json::value> finish(http::ClientRequest request);
+
   fs::path home_;
   sys::Process process_;
   cli::ApiClient api_;

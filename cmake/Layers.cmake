@@ -1,5 +1,6 @@
 # Each folder of src/ is a library, and may use only folders in later rows. docs/architecture.md has the table.
-set(PADDOCK_ROWS "cli" "api" "control" "node" "engine,egress,image,guest" "link,jail,store" "model,http" "sys")
+set(PADDOCK_ROWS "cli" "api" "control" "node" "engine,egress,snapshot,image,guest" "link,jail,blob,store"
+                 "model,http" "sys")
 
 function(paddock_folders_below folder result)
   set(below "")

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "http/sse.h"
 #include "model/network_rules.h"
 #include "sys/ids.h"
 #include "sys/socket.h"
@@ -92,11 +93,37 @@ Task<json::array> ApiClient::get_all(std::string path) {
   json::array all;
   for (std::string cursor;;) {
     const json::value page =
-        co_await get(fmt::format("{}?limit=1000{}{}", path, cursor.empty() ? "" : "&cursor=", cursor));
+        co_await get(fmt::format("{}{}limit=1000{}{}", path, path.find('?') == std::string::npos ? '?' : '&',
+                                 cursor.empty() ? "" : "&cursor=", cursor));
     for (const json::value& item : page.at("data").as_array()) all.push_back(item);
     cursor = text_at(page, "next_cursor");
     if (cursor.empty()) co_return all;
   }
+}
+
+Task<> ApiClient::follow(std::string target, const EventHandler& handle) {
+  http::ClientRequest stream = request("GET", std::move(target));
+  stream.headers.add("accept", std::string(http::kEventStreamType));
+  const std::unique_ptr<http::Client> connection = take_connection();
+  const http::Response response = co_await connection->send(stream, after(kServerPatience));
+  if (response.status != 200)
+    parse_answer(response.status, co_await connection->read_all(after(kServerPatience)));
+  for (http::SseParser parser;;) {
+    const std::string bytes = co_await connection->read_some(after(kServerPatience));
+    if (bytes.empty()) co_return;
+    for (const http::SseParser::Event& event : parser.feed(bytes)) {
+      if (event.name == "operation.error") throw error_from(sys::parse_json(event.data));
+      if (!event.data.empty()) handle(sys::parse_json(event.data));
+    }
+  }
+}
+
+Task<json::value> ApiClient::wait_for_operation(const json::value& accepted) {
+  if (const json::value* finished = accepted.as_object().if_contains("operation")) co_return *finished;
+  const std::string path = "/v1/operations/" + text_at(accepted, "operation_id");
+  const EventHandler ignore = [](const json::value&) {};
+  co_await follow(path + "/events", ignore);
+  co_return co_await get(path);
 }
 
 std::unique_ptr<http::Client> ApiClient::take_connection() {
@@ -128,6 +155,14 @@ json::value parse_answer(int status, std::string_view body) {
   return answer;
 }
 
+json::value result_of(const json::value& operation) {
+  const std::string state = text_at(operation, "state");
+  if (state == "failed")
+    throw Error(ErrorKind::internal, "{}", text_at(operation.at("terminal_error"), "message"));
+  if (state != "succeeded") throw Error(ErrorKind::conflict, "the sandbox was deleted meanwhile");
+  return operation.at("result");
+}
+
 std::string text_at(const json::value& object, std::string_view key) {
   const json::value* value = object.is_object() ? object.get_object().if_contains(key) : nullptr;
   return value != nullptr && value->is_string() ? std::string(value->get_string()) : "";
@@ -136,6 +171,12 @@ std::string text_at(const json::value& object, std::string_view key) {
 std::string sandbox_path(const std::string& id) {
   if (sys::is_id(id, "sbx_")) return "/v1/sandboxes/" + id;
   throw Error(ErrorKind::invalid, "{} is not a sandbox's id (`paddock ls` lists them)", sys::quote(id));
+}
+
+std::string snapshot_path(const std::string& id) {
+  if (sys::is_id(id, "snap_")) return "/v1/snapshots/" + id;
+  throw Error(ErrorKind::invalid, "{} is not a snapshot's id (`paddock snapshot ls` lists them)",
+              sys::quote(id));
 }
 
 std::string secret_path(const std::string& name) {

@@ -36,6 +36,13 @@ class ApiClient {
   // Every page of a listing.
   Task<json::array> get_all(std::string path);
 
+  // Passes on each server-sent event, until the stream ends.
+  using EventHandler = std::function<void(const json::value&)>;
+  Task<> follow(std::string target, const EventHandler& handle);
+
+  // The operation that a request began, once it has ended.
+  Task<json::value> wait_for_operation(const json::value& accepted);
+
   // For an exchange that the caller conducts. Give the connection back once it is over.
   std::unique_ptr<http::Client> take_connection();
   void give_back(std::unique_ptr<http::Client> connection);
@@ -54,9 +61,13 @@ Error error_from(const json::value& envelope);
 // Throws if the status is not a success.
 json::value parse_answer(int status, std::string_view body);
 
+// Throws unless the operation has succeeded.
+json::value result_of(const json::value& operation);
+
 std::string text_at(const json::value& object, std::string_view key);
 // Throws unless `id` is a sandbox's.
 std::string sandbox_path(const std::string& id);
+std::string snapshot_path(const std::string& id);
 std::string secret_path(const std::string& name);
 
 }  // namespace paddock::cli

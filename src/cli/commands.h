@@ -17,6 +17,15 @@ Task<int> execute(Context& context, List options);
 Task<int> execute(Context& context, Inspect options);
 Task<int> execute(Context& context, Remove options);
 Task<int> execute(Context& context, Env options);
+// actions.cpp
+Task<int> execute(Context& context, ActionCommand options);
+
+// snapshot.cpp
+Task<int> execute(Context& context, SnapshotCommand options);
+
+// disk_image.cpp
+Task<int> execute(Context& context, SetupXfs options);
+
 // egress.cpp
 Task<int> execute(Context& context, EgressLog options);
 Task<int> execute(Context& context, EgressShow options);

@@ -33,6 +33,10 @@ Setters setters_for(Config& config) {
        number_setting(config.node.rate_limits.network_mib_per_second, 0.01, 1e6)},
       {"limits.cgroup", path_setting(config.node.cgroup)},
       {"limits.guest_silence", duration_setting(config.node.guest_patience)},
+      {"snapshots.keep_disks_for", duration_setting(config.node.keep_disks_for)},
+      {"expiry.suspended", optional_setting(config.control.expiry.suspended, duration_setting)},
+      {"expiry.snapshots", optional_setting(config.control.expiry.snapshots, duration_setting)},
+      {"expiry.logs", duration_setting(config.control.expiry.logs)},
       {"templates.unload_after", duration_setting(config.node.unload_after)},
   };
 }

@@ -16,6 +16,9 @@ struct Paths {
   fs::path config_file() const { return home / "config.toml"; }
   fs::path key_file() const { return home / "api_key"; }
   fs::path secrets_key_file() const { return home / "secrets.key"; }
+  fs::path snapshots_key_file() const { return home / "snapshots.key"; }
+  fs::path machines() const { return home / "machines"; }
+  fs::path disk_image() const { return home / "machines.xfs"; }
   fs::path authority_file() const { return home / "egress-ca.pem"; }
   fs::path lock_file() const { return home / "server.lock"; }
   fs::path url_file() const { return home / "server.url"; }

@@ -11,6 +11,10 @@ void write_stderr(std::string_view text) {
   static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr));
 }
 
+const char* name_of_stream(int fd) {
+  return std::array{"stdin", "stdout", "stderr", "the file"}.at(std::min(fd, 3));
+}
+
 std::string read_available(int fd) {
   std::string data(256 * kKiB, '\0');
   std::size_t filled = 0;
@@ -21,7 +25,7 @@ std::string read_available(int fd) {
     if (count < 0 && errno == EAGAIN) continue;
     // A background job gets EIO from its terminal, which counts as the end of input.
     if (count == 0 || (count < 0 && errno == EIO && ::isatty(fd) == 1)) break;
-    filled += sys::check(count, "read stdin");
+    filled += sys::check(count, "read {}", name_of_stream(fd));
     if (::isatty(fd) == 1) break;  // A terminal reports its end of input only once.
   }
   data.resize(filled);
@@ -30,10 +34,10 @@ std::string read_available(int fd) {
 
 }  // namespace
 
-Task<std::string> Context::read_stdin() {
+Task<std::string> Context::read(int fd) {
   if (!reader_) reader_.emplace(1);
   const auto data = std::make_shared<std::string>();
-  std::function<void()> job = [data] { *data = read_available(STDIN_FILENO); };
+  std::function<void()> job = [data, fd] { *data = read_available(fd); };
   co_await reader_->run_abandonable(std::move(job));
   co_return std::move(*data);
 }
@@ -41,7 +45,7 @@ Task<std::string> Context::read_stdin() {
 Task<> Context::write(int fd, std::string data) {
   if (!writer_) writer_.emplace(1);
   return writer_->run_abandonable(
-      [fd, data = std::move(data)] { sys::write_all(fd, data, fd == STDOUT_FILENO ? "stdout" : "stderr"); });
+      [fd, data = std::move(data)] { sys::write_all(fd, data, name_of_stream(fd)); });
 }
 
 void Context::show_progress(std::string_view text) {
@@ -54,6 +58,10 @@ void Context::show_progress(std::string_view text) {
     next_line_due_ = after(10s);
   }
   progress_ = text;
+}
+
+void Context::show_status(std::string_view text) {
+  if (::isatty(STDERR_FILENO) == 1) show_progress(text);
 }
 
 void Context::end_progress() {

@@ -18,11 +18,13 @@ class Context {
   Context() : signals(loop) {}
 
   // These never block the loop, nor change the mode of a stream that other programs share.
-  Task<std::string> read_stdin();
+  Task<std::string> read(int fd);
   Task<> write(int fd, std::string data);
 
   // Shows what long work is doing: in place on a terminal, and otherwise a line now and then.
   void show_progress(std::string_view text);
+  // The same, on a terminal only.
+  void show_status(std::string_view text);
   void end_progress();
 
   Loop loop{1};

@@ -108,6 +108,14 @@ Task<int> execute(Context& context, Doctor /*options*/) {
       "cgroups",
       "without them a busy sandbox can starve the others; docs/engines.md says how to delegate one",
       [&] { return "each VM is limited, in " + jail::prepare_cgroup_parent(config.node.cgroup).native(); }));
+  advice.push_back(
+      requirement("disk copies", "as root and with the server stopped, run `paddock setup-xfs`", [&] {
+        if (fs::exists(paths.disk_image()) ||
+            sys::can_clone_in(fs::exists(paths.machines()) ? paths.machines() : paths.home))
+          return "the filesystem shares blocks (reflink), so a fork copies no disk";
+        throw Error(ErrorKind::failed_precondition,
+                    "the filesystem cannot share blocks (no reflink), so a fork copies the disk");
+      }));
   print_checks(advice, "advice");
 
   if (!in_use.empty())

@@ -84,7 +84,6 @@ Setters egress_setters(Config& config) {
       {"egress.proxy", read_proxy},
       {"egress.proxy_resolves_names", flag_setting(settings.proxy_resolves_names)},
       {"egress.max_connections", number_setting<std::size_t>(settings.max_connections, 1, 65'536)},
-      {"egress.log_retention", duration_setting(config.control.egress_log_retention)},
       {"secrets",
        [&config](const toml::node& node) { return read_sources(node, config.control.secret_sources); }},
   };

@@ -1,25 +1,29 @@
 #include "cli/lifecycle.h"
 
 #include "cli/policy.h"
+#include "model/limits.h"
+#include "sys/text.h"
 
 namespace paddock::cli {
 namespace {
 
-constexpr Duration kPollInterval = 100ms;
+constexpr Duration kProgressInterval = 100ms;
 
-Task<> await_operation(Context& context, ApiClient& api, const json::value& accepted) {
-  const json::value* finished = accepted.as_object().if_contains("operation");
-  json::value operation = finished != nullptr ? *finished : json::value();
-  while (text_at(operation, "completed_at").empty()) {
-    if (!operation.is_null()) co_await sys::sleep_until(after(kPollInterval));
-    operation = co_await api.get("/v1/operations/" + text_at(accepted, "operation_id"));
-    context.show_progress(text_at(operation, "progress_message"));
+Task<> wait_into(ApiClient& api, const json::value& accepted, json::value& operation) {
+  operation = co_await api.wait_for_operation(accepted);
+}
+
+Task<> show_progress_of(Context& context, ApiClient& api, std::string path) {
+  for (;;) {
+    co_await sys::sleep_until(after(kProgressInterval));
+    const json::value operation = co_await api.get(path);
+    if (const std::string message = text_at(operation, "progress_message"); !message.empty()) {
+      context.show_progress(message);
+    } else {
+      const std::string kind = text_at(operation, "kind");
+      context.show_status(fmt::format("{}: {}", kind.substr(0, kind.find('_')), text_at(operation, "state")));
+    }
   }
-  context.end_progress();
-  const std::string state = text_at(operation, "state");
-  if (state == "failed")
-    throw Error(ErrorKind::internal, "{}", text_at(operation.at("terminal_error"), "message"));
-  if (state != "succeeded") throw Error(ErrorKind::conflict, "the sandbox was deleted meanwhile");
 }
 
 Task<> await_signal(Context& context, std::optional<int>& signal) {
@@ -27,6 +31,35 @@ Task<> await_signal(Context& context, std::optional<int>& signal) {
 }
 
 }  // namespace
+
+Task<json::value> await_operation(Context& context, ApiClient& api, const json::value& accepted) {
+  json::value operation;
+  co_await sys::race(wait_into(api, accepted, operation),
+                     show_progress_of(context, api, "/v1/operations/" + text_at(accepted, "operation_id")));
+  context.end_progress();
+  co_return result_of(operation);
+}
+
+std::optional<json::object> auto_lifecycle_from(const IdleOptions& options) {
+  if (options.stages.empty()) return std::nullopt;
+  std::multimap<std::chrono::milliseconds, json::object> by_time;
+  for (const std::string& stage : options.stages) {
+    if (stage == "never" && options.stages.size() == 1) break;
+    const auto parts = sys::split(stage, ':');
+    const auto time = model::parse_duration(parts.back());
+    if (parts.size() != 2 || !time)
+      throw Error(ErrorKind::invalid, "--idle {}: that is not ACTION:DURATION, such as suspend:10m",
+                  sys::quote(stage));
+    by_time.emplace(*time,
+                    json::object{{"condition_set", "access_idle"}, {"at", parts[1]}, {"action", parts[0]}});
+  }
+  json::object policy = sys::parse_json(R"({"wake": {"on": ["access"]}, "stages": [],
+      "condition_sets": {"access_idle": {"kind": "inactivity", "activity_source": "access"}}})")
+                            .as_object();
+  for (const auto& [time, stage] : by_time) policy["stages"].as_array().push_back(stage);
+  if (options.no_auto_wake) policy.erase("wake");
+  return policy;
+}
 
 json::object environment_from(const std::vector<std::string>& assignments) {
   json::object env;
@@ -45,6 +78,9 @@ json::object environment_from(const std::vector<std::string>& assignments) {
 Task<> NewSandbox::create(const SandboxOptions& options) {
   const json::value policy = co_await policy_from(api_, options.network);
   const json::object body{{"template", options.template_ref},
+                          {"snapshot_id", sys::to_json(options.snapshot)},
+                          {"memory", !options.from_disk},
+                          {"auto_lifecycle", sys::to_json(auto_lifecycle_from(options.idle))},
                           {"network_policy", policy},
                           {"name", sys::to_json(options.name)},
                           {"env", environment_from(options.env)},
@@ -77,19 +113,18 @@ Task<> delete_sandbox(Context& context, ApiClient& api, const std::string& id) {
   co_await await_operation(context, api, accepted);
 }
 
-Task<> delete_each(const std::vector<std::string>& names, const char* plural, const Deletion& remove) {
+Task<> for_each_of(const std::vector<std::string>& names, std::string_view outcome, const Each& work) {
   std::size_t failures = 0;
   for (const std::string& name : names) {
     try {
-      co_await remove(name);
+      co_await work(name);
     } catch (const Error& error) {
       if (names.size() == 1) throw;
       tell(error.what());
       ++failures;
     }
   }
-  if (failures > 0)
-    throw Error(ErrorKind::internal, "{} of {} {} were not deleted", failures, names.size(), plural);
+  if (failures > 0) throw Error(ErrorKind::internal, "{} of {} {}", failures, names.size(), outcome);
 }
 
 Task<std::optional<int>> until_signal(Context& context, Task<> work) {

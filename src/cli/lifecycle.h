@@ -11,6 +11,9 @@ namespace paddock::cli {
 // "NAME=VALUE", or "NAME" for the caller's own value.
 json::object environment_from(const std::vector<std::string>& assignments);
 
+// Empty if no flag says anything.
+std::optional<json::object> auto_lifecycle_from(const IdleOptions& options);
+
 // Creates one sandbox, and can delete it again whenever that is interrupted or fails.
 class NewSandbox {
  public:
@@ -33,9 +36,12 @@ class NewSandbox {
 // Returns when the sandbox is gone.
 Task<> delete_sandbox(Context& context, ApiClient& api, const std::string& id);
 
-// Goes on after a failure, and throws at the end.
-using Deletion = std::function<Task<>(const std::string&)>;
-Task<> delete_each(const std::vector<std::string>& names, const char* plural, const Deletion& remove);
+// Waits for the operation that a request began, and returns its result. Throws unless it succeeds.
+Task<json::value> await_operation(Context& context, ApiClient& api, const json::value& accepted);
+
+// Goes on after a failure, and throws at the end: "2 of 3 <outcome>".
+using Each = std::function<Task<>(const std::string&)>;
+Task<> for_each_of(const std::vector<std::string>& names, std::string_view outcome, const Each& work);
 
 // Runs `work` until it ends or a stop signal comes, and returns that signal.
 Task<std::optional<int>> until_signal(Context& context, Task<> work);

@@ -13,7 +13,7 @@ Task<> list_all(ApiClient& api, bool as_json) {
   std::vector<std::vector<std::string>> rows{{"ID", "STATE", "TEMPLATE", "CREATED", "NAME"}};
   for (const json::value& sandbox : sandboxes) {
     rows.push_back({text_at(sandbox, "id"), text_at(sandbox, "state"), text_at(sandbox, "template"),
-                    text_at(sandbox, "created_at").substr(0, 19) + "Z", text_at(sandbox, "name")});
+                    short_time(text_at(sandbox, "created_at")), text_at(sandbox, "name")});
   }
   print_table(rows);
 }
@@ -53,8 +53,8 @@ Task<int> execute(Context& context, Inspect options) {
 
 Task<int> execute(Context& context, Remove options) {
   ApiClient api(context.loop, require_server(context.paths));
-  const Deletion remove = [&](const std::string& id) { return delete_sandbox(context, api, id); };
-  co_return co_await interruptibly(context, delete_each(options.ids, "sandboxes", remove));
+  const Each remove = [&](const std::string& id) { return delete_sandbox(context, api, id); };
+  co_return co_await interruptibly(context, for_each_of(options.ids, "sandboxes were not deleted", remove));
 }
 
 Task<int> execute(Context& context, Env /*options*/) {

@@ -15,6 +15,11 @@ struct NetworkOptions {
   std::optional<std::string> policy_file;
 };
 
+struct IdleOptions {
+  std::vector<std::string> stages;  // "ACTION:DURATION", or "never".
+  bool no_auto_wake = false;
+};
+
 struct SandboxOptions {
   std::string template_ref = "base";
   std::optional<std::string> name;
@@ -23,6 +28,9 @@ struct SandboxOptions {
   std::optional<std::uint64_t> disk_mib;
   std::vector<std::string> env;
   NetworkOptions network;
+  IdleOptions idle;
+  std::optional<std::string> snapshot;
+  bool from_disk = false;
 };
 
 struct CommandOptions {
@@ -63,6 +71,91 @@ struct Remove {
   std::vector<std::string> ids;
 };
 
+struct ChangeState {
+  std::string verb;
+  std::vector<std::string> ids;
+  bool without_memory = false;
+};
+struct Checkpoint {
+  std::string id;
+  std::optional<std::string> label;
+  bool disk_only = false;
+  bool standalone = false;
+};
+struct Rollback {
+  std::string id;
+  std::string snapshot;
+  bool from_disk = false;
+};
+struct Fork {
+  std::string id;
+  int count = 1;
+  std::optional<std::string> name;
+  std::vector<std::string> env;
+  NetworkOptions network;
+  bool no_network = false;
+  IdleOptions idle;
+};
+struct Update {
+  std::string id;
+  std::optional<int> cpus;
+  std::optional<std::uint64_t> memory_mib;
+  IdleOptions idle;
+};
+struct SetTimeout {
+  std::string id;
+  std::string timeout;
+};
+struct SnapshotSchedule {
+  std::string id;
+  std::optional<std::string> interval;
+  std::optional<int> keep;
+  bool with_memory = false;
+  bool off = false;
+};
+struct Events {
+  std::string id;
+  bool json = false;
+};
+using ActionCommand =
+    std::variant<ChangeState, Checkpoint, Rollback, Fork, Update, SetTimeout, SnapshotSchedule, Events>;
+
+struct SnapshotList {
+  std::optional<std::string> sandbox_id;
+  bool json = false;
+};
+struct SnapshotInspect {
+  std::string id;
+};
+struct SnapshotLabel {
+  std::string id;
+  std::optional<std::string> label;
+};
+struct SnapshotRemove {
+  std::vector<std::string> ids;
+};
+struct SnapshotExport {
+  std::string id;
+  std::string file = "-";
+  bool without_template = false;
+};
+struct SnapshotImport {
+  std::string file;
+  std::optional<std::string> label;
+};
+struct DiskUsage {
+  bool json = false;
+};
+struct Prune {
+  bool dry_run = false;
+  bool json = false;
+};
+using SnapshotCommand = std::variant<SnapshotList, SnapshotInspect, SnapshotLabel, SnapshotRemove,
+                                     SnapshotExport, SnapshotImport, DiskUsage, Prune>;
+
+struct SetupXfs {
+  std::optional<std::uint64_t> size_mib;
+};
 struct EgressLog {
   std::optional<std::string> id;
   bool follow = false;
@@ -118,8 +211,9 @@ struct Exit {
 };
 
 using Invocation =
-    std::variant<Exit, Run, Serve, Create, Exec, List, Inspect, Remove, EgressLog, EgressShow, EgressEdit,
-                 EgressSet, EgressProfiles, EgressSelftest, SecretSet, SecretList, SecretRemove, Env, Doctor>;
+    std::variant<Exit, Run, Serve, Create, Exec, List, Inspect, Remove, ActionCommand, SnapshotCommand,
+                 SetupXfs, EgressLog, EgressShow, EgressEdit, EgressSet, EgressProfiles, EgressSelftest,
+                 SecretSet, SecretList, SecretRemove, Env, Doctor>;
 
 Invocation parse_arguments(int argc, char** argv);
 

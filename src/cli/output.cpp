@@ -1,5 +1,8 @@
 #include "cli/output.h"
 
+#include <bit>
+#include <cmath>
+
 #include <boost/algorithm/string/replace.hpp>
 
 #include "cli/context.h"
@@ -53,6 +56,16 @@ std::string tame(const std::string& text) {
   const std::string quoted = sys::quote(text, text.size());
   return quoted.size() == text.size() + 2 ? text : quoted;
 }
+
+std::string size_text(std::uint64_t bytes) {
+  if (bytes < kKiB) return fmt::format("{} B", bytes);
+  constexpr std::string_view kPrefixes = "KMGTPE";
+  const std::size_t power = (std::bit_width(bytes) - 1) / 10;
+  return fmt::format("{:.1f} {}iB", std::ldexp(static_cast<double>(bytes), -10 * static_cast<int>(power)),
+                     kPrefixes[power - 1]);
+}
+
+std::string short_time(const std::string& time) { return time.substr(0, 19) + "Z"; }
 
 std::string shell_word(const std::string& text) {
   if (!text.empty() && sys::is_word(text, "@:/._-")) return text;

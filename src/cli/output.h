@@ -12,6 +12,11 @@ void print_json(const json::value& value);
 void print_table(const std::vector<std::vector<std::string>>& rows);
 
 std::string tame(const std::string& text);
+// "1.5 GiB".
+std::string size_text(std::uint64_t bytes);
+// An RFC 3339 time in UTC, to the second.
+std::string short_time(const std::string& time);
+
 // As one word of a shell's.
 std::string shell_word(const std::string& text);
 

@@ -27,6 +27,12 @@ bool is_transient(const Error& error) {
   return error.kind() == ErrorKind::unavailable || error.kind() == ErrorKind::timed_out;
 }
 
+// The command is still there, and goes on when its sandbox does.
+bool is_asleep(std::string_view state) {
+  constexpr std::array<std::string_view, 4> kStates{"pausing", "paused", "suspending", "suspended"};
+  return std::ranges::find(kStates, state) != kStates.end();
+}
+
 std::string_view explain_cause(std::string_view cause) {
   if (cause == "out_of_memory") return "the sandbox ran out of memory (--memory gives it more)";
   if (cause == "disk_full") return "the sandbox's disk is full (--disk gives it more)";
@@ -67,12 +73,27 @@ Task<int> RemoteCommand::run() {
 Task<> RemoteCommand::follow() {
   while (!exit_code_) {
     try {
+      if (asleep_) co_await wait_for_wake();
       co_await follow_once();
     } catch (const Error& error) {
+      if (!process_path_.empty() && is_asleep(error.detail("state"))) {
+        if (!std::exchange(asleep_, true)) tell("the sandbox has been suspended; waiting for it to wake");
+        continue;
+      }
       const bool never_reached = process_path_.empty() && error.detail("code").empty();
       if (!is_transient(error) || never_reached || Clock::now() > last_heard_ + kReconnectPatience) throw;
     }
     if (!exit_code_) co_await sys::sleep_until(after(kReconnectInterval));
+  }
+}
+
+// By looking, since attaching again might be what wakes it.
+Task<> RemoteCommand::wait_for_wake() {
+  while (asleep_) {
+    co_await sys::sleep_until(after(kReconnectInterval));
+    const json::value sandbox = co_await api_.get(sandbox_path_);
+    asleep_ = is_asleep(text_at(sandbox, "state"));
+    last_heard_ = Clock::now();
   }
 }
 
@@ -128,7 +149,7 @@ void RemoteCommand::on_exit(const json::value& event) {
 Task<> RemoteCommand::forward_stdin() {
   while (!started_) co_await started_event_.wait(kUntilCancelled);
   for (std::uint64_t offset = 0; has_stdin_;) {
-    std::string data = co_await context_.read_stdin();
+    std::string data = co_await context_.read(STDIN_FILENO);
     const std::size_t size = data.size();
     co_await send_input(std::move(data), offset);
     offset += size;
@@ -145,11 +166,12 @@ Task<> RemoteCommand::send_input(std::string data, std::uint64_t offset) {
   // The offset makes a retry safe. If the server stays away, `follow` gives up for both.
   for (;;) {
     try {
+      while (asleep_) co_await sys::sleep_until(after(kReconnectInterval));
       co_await api_.send(request);
       co_return;
     } catch (const Error& error) {
       // The command has closed its stdin, or `follow` is about to learn what else happened.
-      has_stdin_ = is_transient(error);
+      has_stdin_ = is_transient(error) || is_asleep(error.detail("state"));
       if (!has_stdin_) co_return;
     }
     co_await sys::sleep_until(after(kReconnectInterval));

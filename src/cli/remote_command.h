@@ -17,6 +17,7 @@ class RemoteCommand {
 
  private:
   Task<> follow();
+  Task<> wait_for_wake();
   Task<> follow_once();
   Task<> handle(const std::vector<http::SseParser::Event>& events);
   void on_exit(const json::value& event);
@@ -34,6 +35,7 @@ class RemoteCommand {
   std::string process_path_;
   std::string last_event_id_;
   bool started_ = false;
+  bool asleep_ = false;
   sys::Event started_event_;
   Deadline last_heard_ = Clock::now();
   std::optional<int> exit_code_;

@@ -98,10 +98,14 @@ Task<> run_alone(Context& context, const Run& options, int& code) {
 }  // namespace
 
 Task<int> execute(Context& context, Run options) {
+  // If this process is killed, nobody else knows to delete the sandbox.
+  options.sandbox.idle.stages = {"delete:1h"};
   int code = kOwnFailure;
   if (const auto server = find_server(context.paths)) {
     ApiClient api(context.loop, *server);
     co_await run_through(context, api, options, code);
+  } else if (options.sandbox.snapshot) {
+    throw Error(ErrorKind::failed_precondition, "snapshots need a server (start one with `paddock serve`)");
   } else {
     co_await run_alone(context, options, code);
   }

@@ -42,7 +42,7 @@ Task<std::string> read_value(Context& context, const SecretSet& options) {
   if (input.is_terminal()) tell("type the value, and press Enter");
   std::string value;
   for (bool more = true; more && value.size() <= 2 * model::kMaxSecretBytes;) {
-    const std::string part = co_await context.read_stdin();
+    const std::string part = co_await context.read(STDIN_FILENO);
     value += part;
     more = !part.empty() && !input.is_terminal();
   }
@@ -70,7 +70,7 @@ Task<> list_secrets(ApiClient& api, bool as_json) {
   for (const json::value& secret : secrets) {
     const std::string updated = text_at(secret, "updated_at");
     rows.push_back({text_at(secret, "name"), text_at(secret, "source"),
-                    updated.empty() ? "" : updated.substr(0, 19) + "Z",
+                    updated.empty() ? "" : short_time(updated),
                     fmt::to_string(fmt::join(
                         sys::from_json<std::vector<std::string>>(secret.at("destinations")), ", "))});
   }
@@ -95,8 +95,8 @@ Task<int> execute(Context& context, SecretList options) {
 
 Task<int> execute(Context& context, SecretRemove options) {
   ApiClient api(context.loop, require_server(context.paths));
-  const Deletion remove = [&](const std::string& name) { return delete_secret(api, name); };
-  co_return co_await interruptibly(context, delete_each(options.names, "secrets", remove));
+  const Each remove = [&](const std::string& name) { return delete_secret(api, name); };
+  co_return co_await interruptibly(context, for_each_of(options.names, "secrets were not deleted", remove));
 }
 
 }  // namespace paddock::cli

@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "cli/disk_image.h"
 #include "cli/lifecycle.h"
 #include "cli/requirements.h"
 #include "cli/stack.h"
@@ -46,11 +47,13 @@ Task<int> execute(Context& context, Serve options) {
   const Paths& paths = context.paths;
   Config config = Config::load(paths);
   config.node.authority_file = paths.authority_file();
+  config.node.snapshots_key_file = paths.snapshots_key_file();
   config.control.secrets_key_file = paths.secrets_key_file();
   require_usable_host(paths);
   const auto lock = sys::FileLock::try_acquire(paths.lock_file());
   if (!lock) throw Error(ErrorKind::conflict, "a server is already running for {}", paths.home.native());
   fs::remove(paths.url_file());
+  mount_disk_image(paths);
   sys::TcpListener listener = listen_on(options.listen.value_or(config.listen));
 
   config.node.egress.api_port = sys::IpEndpoint::local_end_of(listener.socket.get()).value().port;

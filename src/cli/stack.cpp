@@ -10,6 +10,8 @@ Task<> Platform::discover(Context& context, const Config& config, fs::path state
   state = std::move(state_folder);
   settings = config.node;
   settings.machines_folder = state / "machines";
+  settings.blobs_folder = state / "blobs";
+  settings.pins_folder = state / "pins";
   try {
     settings.cgroup = jail::prepare_cgroup_parent(config.node.cgroup);
   } catch (const Error& error) {

@@ -39,12 +39,21 @@ bool opens(std::string_view token, const std::optional<model::Session>& session)
 
 class Commands::Attachment final : public model::ProcessStream {
  public:
-  Attachment(store::Store& store, model::Session session, sys::KeyedMutex::Guard exclusive,
-             std::unique_ptr<model::ProcessStream> stream)
+  Attachment(store::Store& store, model::Session session, std::shared_ptr<Presence> presence,
+             sys::KeyedMutex::Guard exclusive, std::unique_ptr<model::ProcessStream> stream)
       : store_(store),
         session_(std::move(session)),
+        presence_(std::move(presence)),
         exclusive_(std::move(exclusive)),
-        stream_(std::move(stream)) {}
+        stream_(std::move(stream)) {
+    ++presence_->streams;
+  }
+  Attachment(const Attachment&) = delete;
+  Attachment& operator=(const Attachment&) = delete;
+  ~Attachment() override {
+    --presence_->streams;
+    if (presence_->shown_state() == model::SandboxState::running) presence_->touch(Use::command);
+  }
 
   Task<std::optional<model::ProcessEvent>> next(Deadline deadline) override {
     std::optional<model::ProcessEvent> event = co_await stream_->next(deadline);
@@ -67,12 +76,10 @@ class Commands::Attachment final : public model::ProcessStream {
 
   store::Store& store_;
   model::Session session_;
+  std::shared_ptr<Presence> presence_;
   sys::KeyedMutex::Guard exclusive_;
   std::unique_ptr<model::ProcessStream> stream_;
 };
-
-Commands::Commands(store::Store& store, Sandboxes& sandboxes, model::Node& node)
-    : store_(store), sandboxes_(sandboxes), node_(node) {}
 
 Task<IssuedSession> Commands::create(const model::IdempotencyKey& key, const std::string& sandbox_id,
                                      model::Command command) {
@@ -87,15 +94,20 @@ Task<IssuedSession> Commands::create(const model::IdempotencyKey& key, const std
   const IssuedSession issued = with_new_token(std::move(session));
 
   // The commit carries its own conditions, so the usual case is one trip to the store.
+  const bool runs = roster_.runs(key.tenant, sandbox_id);
+  std::optional<std::string> earlier;
+  if (!runs) earlier = co_await earlier_result(store_, key);
+  if (earlier) co_return co_await reissue(*earlier);
+  const std::shared_ptr<Presence> presence = roster_.find(key.tenant, sandbox_id);
+  co_await lifecycle_.admit(presence, Use::command);
   store::Changes changes;
   changes.remember(key, issued.session.id, sys::now()).add(issued.session);
   const bool added = co_await store_.try_commit(std::move(changes), store::Durability::process);
   if (added) co_return issued;
 
-  const std::optional<std::string> earlier = co_await earlier_result(store_, key);
+  earlier = co_await earlier_result(store_, key);
   if (earlier) co_return co_await reissue(*earlier);
-  co_await require_usable(key.tenant, sandbox_id);
-  throw Error(ErrorKind::busy, "sandbox {} changed its state meanwhile", sandbox_id);
+  throw model::not_running(sandbox_id, model::SandboxState::deleting, std::nullopt);
 }
 
 Task<IssuedSession> Commands::reissue(const std::string& session_id) {
@@ -119,7 +131,6 @@ Task<model::Session> Commands::authorize(const std::string& session_id, std::str
     throw Error(ErrorKind::unauthorized,
                 "the attach token is unknown or has expired (repeat the command's request for a new one)");
   }
-  co_await require_usable(session->tenant, session->sandbox_id);
   co_return std::move(*session);
 }
 
@@ -133,23 +144,17 @@ Task<std::unique_ptr<model::ProcessStream>> Commands::attach(const model::Sessio
   } catch (const Error&) {
     throw Error(ErrorKind::busy, "another client is attached to {}", session.id);
   }
-  const std::shared_ptr<model::Processes> guest = co_await node_.processes(session.sandbox_id);
+  const std::shared_ptr<Presence> presence = roster_.find(session.tenant, session.sandbox_id);
+  const std::shared_ptr<model::Processes> guest = co_await lifecycle_.reach(presence, Use::command);
   model::AttachRequest request{.process_id = session.id, .start = session.pending, .after_seq = after_seq};
   std::unique_ptr<model::ProcessStream> stream = co_await guest->attach(std::move(request));
-  co_return std::make_unique<Attachment>(store_, session, std::move(exclusive), std::move(stream));
+  co_return std::make_unique<Attachment>(store_, session, presence, std::move(exclusive), std::move(stream));
 }
 
 Task<std::shared_ptr<model::Processes>> Commands::processes(const std::string& tenant,
                                                             const std::string& sandbox_id) {
-  co_await require_usable(tenant, sandbox_id);
-  co_return co_await node_.processes(sandbox_id);
-}
-
-Task<> Commands::require_usable(const std::string& tenant, const std::string& sandbox_id) {
-  const model::Sandbox sandbox = co_await sandboxes_.get(tenant, sandbox_id);
-  if (!model::takes_work(sandbox.state)) {
-    throw model::not_running(sandbox_id, sandbox.state, sandbox.failure);
-  }
+  const std::shared_ptr<Presence> presence = roster_.find(tenant, sandbox_id);
+  co_return co_await lifecycle_.reach(presence, Use::access);
 }
 
 }  // namespace paddock::control

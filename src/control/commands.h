@@ -3,7 +3,7 @@
 #include <map>
 #include <memory>
 
-#include "control/sandboxes.h"
+#include "control/lifecycle.h"
 
 namespace paddock::control {
 
@@ -16,7 +16,8 @@ struct IssuedSession {
 // Its output and exit stay in the guest, so they outlive the client and the server.
 class Commands {
  public:
-  Commands(store::Store& store, Sandboxes& sandboxes, model::Node& node);
+  Commands(store::Store& store, Roster& roster, Lifecycle& lifecycle)
+      : store_(store), roster_(roster), lifecycle_(lifecycle) {}
 
   // A repeat with the same key gives the same session a new token.
   Task<IssuedSession> create(const model::IdempotencyKey& key, const std::string& sandbox_id,
@@ -32,11 +33,10 @@ class Commands {
   class Attachment;
 
   Task<IssuedSession> reissue(const std::string& session_id);
-  Task<> require_usable(const std::string& tenant, const std::string& sandbox_id);
 
   store::Store& store_;
-  Sandboxes& sandboxes_;
-  model::Node& node_;
+  Roster& roster_;
+  Lifecycle& lifecycle_;
   sys::KeyedMutex attached_;
 };
 

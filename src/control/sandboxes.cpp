@@ -1,6 +1,6 @@
 #include "control/sandboxes.h"
 
-#include "control/idempotency.h"
+#include "control/snapshots.h"
 #include "model/limits.h"
 #include "sys/crypto.h"
 #include "sys/files.h"
@@ -10,39 +10,39 @@
 namespace paddock::control {
 namespace {
 
+using model::OperationKind;
 using model::OperationState;
 using model::SandboxState;
 
-// SPACE's clients sleep this long after any poll that finds an operation unfinished.
-constexpr Duration kAnswerPatience = 1s;
-constexpr Duration kLockPatience = 30s;
-constexpr Duration kRetryInterval = 1s;
-constexpr Duration kPurgeInterval = 5s;
-constexpr auto kOperationsKept = std::chrono::days(7);
 constexpr std::size_t kListBatch = 100;
 constexpr std::size_t kMaxPageBytes = 4 * kMiB;
 
-model::Operation new_operation(model::OperationKind kind, const model::Sandbox& sandbox) {
-  return {.id = sys::make_id("op_"),
-          .tenant = sandbox.tenant,
-          .kind = kind,
-          .state = OperationState::running,
-          .sandbox_id = sandbox.id,
-          .error = std::nullopt,
-          .created_at = sys::now(),
-          .completed_at = std::nullopt};
+model::Problem problem_of(const model::Failure& failure) {
+  return {ErrorKind::internal, failure.message, {}};
 }
 
-model::Operation completed(model::Operation operation, OperationState state) {
-  operation.state = state;
-  operation.completed_at = sys::now();
-  return operation;
+void require_changeable(const model::Sandbox& sandbox) {
+  if (sandbox.state == SandboxState::deleting)
+    throw model::not_running(sandbox.id, sandbox.state, std::nullopt);
 }
 
-model::Sandbox in_state(model::Sandbox sandbox, SandboxState state) {
-  sandbox.state = state;
-  sandbox.updated_at = sys::now();
-  return sandbox;
+// A VM cannot grow, but it can be held below its size.
+void resize(model::Sandbox& sandbox, const model::Resources& asked, const model::Size& largest) {
+  if (asked.disk_mib)
+    throw Error(ErrorKind::invalid, "a sandbox's disk cannot change its size")
+        .with("field", "resources.disk_mib");
+  const model::Size valid = model::resolve_size(asked, largest);
+  if (asked.vcpu) sandbox.request.resources.vcpu = sandbox.size.cpus = valid.cpus;
+  if (asked.memory_mib) sandbox.request.resources.memory_mib = sandbox.size.memory_mib = valid.memory_mib;
+
+  const model::Size& booted = sandbox.placement.origin.size;
+  const bool grows =
+      (asked.vcpu && valid.cpus > booted.cpus) || (asked.memory_mib && valid.memory_mib > booted.memory_mib);
+  if (grows && sandbox.state != SandboxState::stopped && sandbox.state != SandboxState::failed) {
+    throw Error(ErrorKind::failed_precondition,
+                "the sandbox booted with {} vCPUs and {} MiB, and can have more only while it is stopped",
+                booted.cpus, booted.memory_mib);
+  }
 }
 
 }  // namespace
@@ -51,91 +51,121 @@ std::string revision_of(const model::NetworkPolicy& policy) {
   return sys::sha256_hex(sys::encode(policy)).substr(0, 32);
 }
 
-Sandboxes::Sandboxes(Loop& loop, store::Store& store, model::Node& node, SecretLoans& loans,
-                     const Settings& settings)
-    : store_(store), node_(node), loans_(loans), settings_(settings), tasks_(loop) {}
-
 Task<> Sandboxes::start() {
-  std::vector<model::Sandbox> sandboxes = co_await store_.all_sandboxes();
-  for (const model::Sandbox& sandbox : sandboxes) {
-    if (!model::takes_work(sandbox.state)) continue;
-    receipts_[sandbox.id] = co_await loans_.lend_again(sandbox.tenant, sandbox.request.network);
+  std::vector<model::Sandbox> sandboxes = co_await commons_.store.all_sandboxes();
+  for (model::Sandbox& sandbox : sandboxes) {
+    // Its use since its record last changed is not known.
+    if (sandbox.state == SandboxState::running) sandbox.activity = model::Activity::at(sys::now());
+    Presence& presence = commons_.roster.note(sandbox);
+    if (model::has_vm(sandbox.state))
+      presence.receipts = co_await commons_.loans.lend_again(sandbox.tenant, sandbox.request.network);
   }
-  co_await node_.recover(std::move(sandboxes));
-  const std::vector<model::Operation> unfinished = co_await store_.unfinished_operations();
-  for (const model::Operation& operation : unfinished) {
-    std::optional<model::Sandbox> sandbox =
-        co_await store_.find_sandbox(operation.tenant, operation.sandbox_id);
-    if (operation.kind == model::OperationKind::delete_sandbox) {
-      tasks_.spawn(finish_remove(track(operation), std::move(sandbox)));
-    } else if (sandbox && sandbox->state == SandboxState::creating) {
-      tasks_.spawn(restart_create(track(operation), std::move(*sandbox)));
-    } else {
-      tasks_.spawn(finish_create(track(operation), std::nullopt));
-    }
-  }
+  co_await commons_.node.recover(std::move(sandboxes));
   tasks_.spawn(follow_failures());
-  tasks_.spawn(purge_periodically());
+}
+
+Task<> Sandboxes::take_up(model::Operation operation) {
+  std::optional<model::Sandbox> sandbox =
+      co_await commons_.store.find_sandbox(operation.tenant, operation.sandbox_id);
+  const std::shared_ptr<Running> running = commons_.operations.track(operation);
+  if (operation.kind == OperationKind::delete_sandbox) {
+    tasks_.spawn(finish_remove(running, std::move(sandbox)));
+  } else if (sandbox && sandbox->state == SandboxState::creating) {
+    tasks_.spawn(restart_create(running, std::move(*sandbox)));
+  } else {
+    tasks_.spawn(finish_create(running, std::nullopt));
+  }
 }
 
 Task<OperationStatus> Sandboxes::create(const model::IdempotencyKey& key, model::SandboxRequest request) {
   model::validate(request);
-  model::validate(request.network, settings_.profiles);
-  loans_.take_in(key.tenant, request.network, {});
+  model::validate(request.network, commons_.settings.profiles);
+  commons_.loans.take_in(key.tenant, request.network, {});
   model::Sandbox sandbox;
-  sandbox.size = model::resolve_size(request.resources, settings_.largest);
+  sandbox.size = model::resolve_size(request.resources, commons_.settings.largest);
   sandbox.id = sys::make_id("sbx_");
   sandbox.tenant = key.tenant;
   sandbox.request = std::move(request);
-  co_return co_await once(key, begin_create(key, std::move(sandbox)));
+  co_return co_await commons_.operations.answer_once(key, begin_create(key, std::move(sandbox)));
 }
 
-Task<OperationStatus> Sandboxes::once(const model::IdempotencyKey& key, Task<std::string> begin) {
-  auto guard = co_await key_locks_.lock(fmt::format("{}\n{}\n{}", key.tenant, key.scope, key.key),
-                                        after(kLockPatience));
-  std::optional<std::string> operation_id = co_await earlier_result(store_, key);
-  if (!operation_id) operation_id = co_await std::move(begin);
-  guard.reset();
-  co_return co_await answer(key.tenant, *operation_id);
+Task<model::Snapshot> Sandboxes::inherit_from_snapshot(model::Sandbox& sandbox) {
+  model::SandboxRequest& request = sandbox.request;
+  model::Snapshot snapshot =
+      co_await require_snapshot(commons_.store, sandbox.tenant, request.snapshot_id.value());
+  const model::Resources asked = std::exchange(request.resources, snapshot.resources);
+  const model::Size& booted = snapshot.state.origin.size;
+  if (asked.disk_mib.value_or(booted.disk_mib) != booted.disk_mib) {
+    throw Error(ErrorKind::invalid, "the snapshot's disk has {} MiB, which cannot change", booted.disk_mib)
+        .with("field", "resources.disk_mib");
+  }
+  const bool fits =
+      asked.vcpu.value_or(0) <= booted.cpus && asked.memory_mib.value_or(0) <= booted.memory_mib;
+  if (!fits && request.with_memory && snapshot.state.has_memory) {
+    throw Error(
+        ErrorKind::invalid,
+        "the snapshot's memory is of a VM with {} vCPUs and {} MiB; a larger one must boot from its disk",
+        booted.cpus, booted.memory_mib)
+        .with("field", "resources");
+  }
+  if (asked.vcpu) request.resources.vcpu = asked.vcpu;
+  if (asked.memory_mib) request.resources.memory_mib = asked.memory_mib;
+  sandbox.size =
+      model::resolve_size({request.resources.vcpu.value_or(booted.cpus),
+                           request.resources.memory_mib.value_or(booted.memory_mib), booted.disk_mib},
+                          commons_.settings.largest);
+  request.template_ref = snapshot.template_ref;
+  request.env.insert(snapshot.env.begin(), snapshot.env.end());
+  model::validate(request);
+  sandbox.saved = snapshot.state;
+  co_return snapshot;
 }
 
 Task<std::string> Sandboxes::begin_create(const model::IdempotencyKey& key, model::Sandbox sandbox) {
-  const auto guard = co_await locks_.lock(sandbox.id, after(kLockPatience));
+  const auto guard = co_await commons_.roster.lock_id(sandbox.id, after(kLockPatience));
+  store::Changes changes;
+  if (sandbox.request.snapshot_id) changes.require(co_await inherit_from_snapshot(sandbox));
   const model::NetworkPolicy none;
-  SecretLoans::Receipts receipts = co_await loans_.lend(sandbox.tenant, sandbox.request.network, none);
-  sandbox.placement = co_await node_.launch(sandbox);
-  sandbox.created_at = sandbox.updated_at = sys::now();
-  const model::Operation operation = new_operation(model::OperationKind::create_sandbox, sandbox);
+  SecretLoans::Receipts receipts =
+      co_await commons_.loans.lend(sandbox.tenant, sandbox.request.network, none);
+  sandbox.placement = co_await commons_.node.launch(sandbox);
+  sandbox.created_at = sys::now();
+  sandbox.activity = model::Activity::at(sandbox.created_at);
+  model::Operation operation = new_operation(OperationKind::create_sandbox, sandbox.tenant, sandbox.id);
+  mark_running(operation, changes);
 
   // A VM from the pool is as good as running, so one commit, made while it wakes, records the end result.
   std::optional<model::Operation> recorded_result;
   if (sandbox.placement.from_pool) {
-    recorded_result = completed(operation, OperationState::succeeded);
+    mark_ended(recorded_result.emplace(operation), OperationState::succeeded, changes);
     sandbox.state = SandboxState::running;
   }
-  store::Changes changes;
-  changes.put(sandbox).put(recorded_result.value_or(operation)).remember(key, operation.id, sys::now());
+  changes.put(recorded_result.value_or(operation)).remember(key, operation.id, sys::now());
   try {
-    co_await store_.commit(std::move(changes), store::Durability::disk);
+    co_await commons_.roster.commit(sandbox, std::move(changes));
   } catch (const Error&) {
-    tasks_.spawn(node_.destroy(sandbox));
+    tasks_.spawn(commons_.node.retire(sandbox, SandboxState::deleting));
     throw;
   }
-  receipts_[sandbox.id] = std::move(receipts);
-  tasks_.spawn(finish_create(track(operation), std::move(recorded_result)));
+  commons_.roster.find(sandbox.tenant, sandbox.id)->receipts = std::move(receipts);
+  tasks_.spawn(finish_create(commons_.operations.track(operation), std::move(recorded_result)));
   co_return operation.id;
 }
 
 Task<> Sandboxes::restart_create(std::shared_ptr<Running> running, model::Sandbox sandbox) {
-  auto guard = co_await locks_.lock(sandbox.id, kUntilCancelled);
+  auto guard = co_await commons_.roster.lock_id(sandbox.id, kUntilCancelled);
   try {
-    sandbox.placement = co_await node_.launch(sandbox);
+    sandbox.placement = co_await commons_.node.launch(sandbox);
   } catch (const Error& error) {
     sandbox.failure = {model::FailureReason::start_failed, error.what()};
+    sandbox.state = SandboxState::failed;
   }
   store::Changes changes;
-  changes.put(in_state(sandbox, sandbox.failure ? SandboxState::failed : SandboxState::creating));
-  co_await commit_persistently(std::move(changes));
+  mark_queued(running->operation, changes);
+  mark_running(running->operation, changes);
+  changes.put(sandbox).put(running->operation);
+  co_await commons_.operations.commit_persistently(std::move(changes));
+  commons_.roster.note(sandbox);
   guard.reset();
   co_await finish_create(std::move(running), std::nullopt);
 }
@@ -145,100 +175,171 @@ Task<> Sandboxes::finish_create(std::shared_ptr<Running> running,
   model::Operation& operation = running->operation;
   std::optional<model::StartReport> report;
   try {
-    report = co_await node_.wait_until_started(operation.sandbox_id, kUntilCancelled);
+    report = co_await commons_.node.wait_until_started(operation.sandbox_id, kUntilCancelled);
     running->guest_time = std::max<Duration>(
         report->identity_answered - std::max(report->identity_sent, running->tracked_at), 0s);
   } catch (const Error& error) {
-    operation.error = error.what();
+    operation.problem = model::Problem::from(error);
   }
-  if (report && report->failure) operation.error = report->failure->message;
-  if (!operation.error && recorded_result) {
-    untrack(*running, *recorded_result);
+  if (report && report->failure) operation.problem = problem_of(*report->failure);
+  if (!operation.problem && recorded_result) {
+    commons_.operations.untrack(*running, *recorded_result);
     co_return;
   }
 
-  const auto guard = co_await locks_.lock(operation.sandbox_id, kUntilCancelled);
+  const auto guard = co_await commons_.roster.lock_id(operation.sandbox_id, kUntilCancelled);
   std::optional<model::Sandbox> sandbox =
-      co_await store_.find_sandbox(operation.tenant, operation.sandbox_id);
+      co_await commons_.store.find_sandbox(operation.tenant, operation.sandbox_id);
   store::Changes changes;
-  OperationState outcome = operation.error ? OperationState::failed : OperationState::succeeded;
+  OperationState outcome = operation.problem ? OperationState::failed : OperationState::succeeded;
+  const bool settles = report && sandbox && sandbox->state == SandboxState::creating;
   if (!sandbox || sandbox->state == SandboxState::deleting) {
     outcome = OperationState::canceled;
-    operation.error.reset();
-  } else if (report && sandbox->state == SandboxState::creating) {
+    operation.problem.reset();
+  } else if (settles) {
     sandbox->placement = report->placement;
     sandbox->failure = report->failure;
-    changes.put(in_state(*sandbox, report->failure ? SandboxState::failed : SandboxState::running));
+    sandbox->state = report->failure ? SandboxState::failed : SandboxState::running;
+    sandbox->updated_at = sys::now();
+    sandbox->activity = model::Activity::at(sandbox->updated_at);
+    changes.put(*sandbox);
   } else if (!report && sandbox->failure) {
-    operation.error = sandbox->failure->message;
+    operation.problem = problem_of(*sandbox->failure);
   }
-  co_await complete(*running, outcome, std::move(changes));
+  co_await commons_.operations.complete(*running, outcome, std::move(changes));
+  if (settles) commons_.roster.note(*sandbox);
 }
 
 Task<OperationStatus> Sandboxes::update(const model::IdempotencyKey& key, const std::string& sandbox_id,
                                         SandboxUpdate update) {
   if (update.metadata) model::validate_metadata(*update.metadata);
-  if (update.network) model::validate(*update.network, settings_.profiles);
-  return once(key, apply_update(key, sandbox_id, std::move(update)));
+  if (update.network) model::validate(*update.network, commons_.settings.profiles);
+  if (update.idle) model::validate(*update.idle);
+  return commons_.operations.answer_once(key, apply_update(key, sandbox_id, std::move(update)));
 }
 
 Task<std::string> Sandboxes::apply_update(const model::IdempotencyKey& key, const std::string& sandbox_id,
                                           SandboxUpdate update) {
-  const auto guard = co_await locks_.lock(sandbox_id, after(kLockPatience));
-  model::Sandbox sandbox = co_await get(key.tenant, sandbox_id);
-  if (!model::takes_work(sandbox.state)) throw model::not_running(sandbox_id, sandbox.state, sandbox.failure);
+  Roster::Locked locked = co_await commons_.roster.lock(key.tenant, sandbox_id, after(kLockPatience));
+  model::Sandbox& sandbox = locked.sandbox;
+  require_changeable(sandbox);
   model::NetworkPolicy& network = sandbox.request.network;
   if (update.if_network_revision && *update.if_network_revision != revision_of(network))
     throw Error(ErrorKind::failed_precondition, "the network policy has changed since it was read")
         .with("reason", "policy_changed");
+
   if (update.metadata) sandbox.request.metadata = std::move(*update.metadata);
+  if (update.resources) resize(sandbox, *update.resources, commons_.settings.largest);
+  if (update.idle) {
+    sandbox.request.idle = std::move(*update.idle);
+    sandbox.activity = model::Activity::at(sys::now());
+  }
   SecretLoans::Receipts receipts;
   if (update.network) {
-    loans_.take_in(sandbox.tenant, *update.network, network);
-    receipts = co_await loans_.lend(sandbox.tenant, *update.network, network);
+    commons_.loans.take_in(sandbox.tenant, *update.network, network);
+    receipts = co_await commons_.loans.lend(sandbox.tenant, *update.network, network);
     network = *update.network;
   }
+
   // Recorded first. Gateways end with the server, so after a crash the new policy is the only one.
-  const model::Operation operation = new_operation(model::OperationKind::update_sandbox, sandbox);
+  model::Operation operation = new_operation(OperationKind::update_sandbox, sandbox.tenant, sandbox_id);
+  operation.resulting_state = sandbox.state;
   store::Changes changes;
-  changes.put(in_state(sandbox, sandbox.state))
-      .put(completed(operation, OperationState::succeeded))
-      .remember(key, operation.id, sys::now());
-  co_await store_.commit(std::move(changes), store::Durability::disk);
+  mark_ended(operation, OperationState::succeeded, changes);
+  changes.put(operation).remember(key, operation.id, sys::now());
+  co_await commons_.roster.commit(sandbox, std::move(changes));
+  commons_.operations.announce(sandbox_id);
+  if (update.network || update.resources) co_await commons_.node.update(sandbox);
   if (update.network) {
-    co_await node_.set_network(sandbox_id, network);
-    co_await node_.settle_egress(sandbox.tenant);
-    receipts_[sandbox_id] = std::move(receipts);
+    co_await commons_.node.settle_egress(sandbox.tenant);
+    if (model::has_vm(sandbox.state))
+      commons_.roster.find(key.tenant, sandbox_id)->receipts = std::move(receipts);
   }
   co_return operation.id;
 }
 
-Task<OperationStatus> Sandboxes::remove(const model::IdempotencyKey& key, const std::string& sandbox_id) {
-  return once(key, begin_remove(key, sandbox_id));
+Task<NewTimeout> Sandboxes::set_timeout(const model::IdempotencyKey& key, const std::string& sandbox_id,
+                                        std::int64_t timeout_ms) {
+  const std::string answer =
+      co_await commons_.operations.once(key, apply_timeout(key, sandbox_id, timeout_ms));
+  co_return sys::decode<NewTimeout>(answer);
 }
 
-Task<std::string> Sandboxes::begin_remove(const model::IdempotencyKey& key, const std::string& sandbox_id) {
-  const auto guard = co_await locks_.lock(sandbox_id, after(kLockPatience));
-  const model::Sandbox sandbox = co_await get(key.tenant, sandbox_id);
-  const model::Operation operation = new_operation(model::OperationKind::delete_sandbox, sandbox);
-  store::Changes changes;
-  changes.put(in_state(sandbox, SandboxState::deleting))
-      .put(operation)
-      .remember(key, operation.id, sys::now());
-  const bool recorded = co_await commit_if_possible(changes);
-  if (!recorded) {  // With the disk full, only the deletion itself can make room for its record.
-    co_await node_.destroy(sandbox);
-    co_await store_.commit(std::move(changes), store::Durability::disk);
+Task<std::string> Sandboxes::apply_timeout(const model::IdempotencyKey& key, const std::string& sandbox_id,
+                                           std::int64_t timeout_ms) {
+  Roster::Locked locked = co_await commons_.roster.lock(key.tenant, sandbox_id, after(kLockPatience));
+  model::Sandbox& sandbox = locked.sandbox;
+  require_changeable(sandbox);
+  model::IdlePolicy& idle = sandbox.request.idle;
+  if (idle.as_timeout() == nullptr) {
+    throw Error(ErrorKind::failed_precondition,
+                "the sandbox's idle policy is more than a timeout, or is off (update its `auto_lifecycle`)");
   }
-  tasks_.spawn(finish_remove(track(operation), sandbox));
+  idle.stages[0].after_ms = timeout_ms;
+  model::validate(idle);
+  sandbox.activity.access = sys::now();
+  const auto due = model::next_stage(idle, sandbox.activity, sandbox.state, sys::now());
+  const std::string answer = sys::encode(NewTimeout{timeout_ms, due ? std::optional(due->at) : std::nullopt});
+  store::Changes changes;
+  changes.remember(key, answer, sys::now());
+  co_await commons_.roster.commit(sandbox, std::move(changes));
+  co_return answer;
+}
+
+Task<OperationStatus> Sandboxes::remove(const model::IdempotencyKey& key, const std::string& sandbox_id) {
+  return commons_.operations.answer_once(key, request_remove(key, sandbox_id));
+}
+
+Task<std::string> Sandboxes::request_remove(const model::IdempotencyKey& key, const std::string& sandbox_id) {
+  const Roster::Locked locked = co_await commons_.roster.lock(key.tenant, sandbox_id, after(kLockPatience));
+  const model::Operation operation = new_operation(OperationKind::delete_sandbox, key.tenant, sandbox_id);
+  store::Changes changes;
+  changes.remember(key, operation.id, sys::now());
+  co_return co_await begin_remove(locked.sandbox, operation, std::move(changes));
+}
+
+Task<> Sandboxes::remove_when(const Presence& presence, model::Cause cause,
+                              const std::function<bool()>& still_due) {
+  const Roster::Locked locked =
+      co_await commons_.roster.lock(presence.tenant, presence.id, after(kLockPatience));
+  if (!presence.queue.empty() || !still_due()) co_return;
+  log::info("deleting sandbox {} ({})", presence.id, sys::name_of(cause));
+  const model::Operation operation =
+      new_operation(OperationKind::delete_sandbox, presence.tenant, presence.id, cause);
+  store::Changes changes;
+  co_await begin_remove(locked.sandbox, operation, std::move(changes));
+}
+
+Task<std::string> Sandboxes::begin_remove(model::Sandbox sandbox, model::Operation operation,
+                                          store::Changes changes) {
+  sandbox.state = operation.resulting_state = SandboxState::deleting;
+  sandbox.updated_at = sys::now();
+  mark_running(operation, changes);
+  changes.put(sandbox).put(operation);
+  const bool recorded = co_await commons_.operations.commit_if_possible(changes);
+  if (!recorded) {  // With the disk full, only the deletion itself can make room for its record.
+    co_await commons_.node.retire(sandbox, SandboxState::deleting);
+    co_await commons_.store.commit(std::move(changes), store::Durability::disk);
+  }
+  commons_.roster.note(sandbox);
+  tasks_.spawn(finish_remove(commons_.operations.track(operation), sandbox));
   co_return operation.id;
 }
 
 Task<> Sandboxes::finish_remove(std::shared_ptr<Running> running, std::optional<model::Sandbox> sandbox) {
+  const model::Operation& operation = running->operation;
+  std::shared_ptr<Presence> presence;
+  try {
+    presence = commons_.roster.find(operation.tenant, operation.sandbox_id);
+  } catch (const Error&) {
+    sandbox.reset();  // Another delete has finished.
+  }
   store::Changes changes;
   while (sandbox) {
+    // The action that is under way finds that it cannot be recorded, and the rest are canceled.
+    while (!presence->queue.empty()) co_await presence->changed.wait(kUntilCancelled);
     try {
-      co_await node_.destroy(*sandbox);
+      co_await commons_.node.retire(*sandbox, SandboxState::deleting);
       changes.remove(*sandbox);
       break;
     } catch (const std::exception& error) {
@@ -246,124 +347,65 @@ Task<> Sandboxes::finish_remove(std::shared_ptr<Running> running, std::optional<
     }
     co_await sys::sleep_until(after(kRetryInterval));
   }
-  const auto guard = co_await locks_.lock(running->operation.sandbox_id, kUntilCancelled);
-  receipts_.erase(running->operation.sandbox_id);
-  co_await complete(*running, OperationState::succeeded, std::move(changes));
-}
-
-std::shared_ptr<Sandboxes::Running> Sandboxes::track(const model::Operation& operation) {
-  auto running = std::make_shared<Running>();
-  running->operation = operation;
-  return running_[operation.id] = running;
-}
-
-void Sandboxes::untrack(Running& running, model::Operation result) {
-  running.operation = std::move(result);
-  running.finished.notify();
-  running_.erase(running.operation.id);
-}
-
-Task<> Sandboxes::complete(Running& running, OperationState state, store::Changes changes) {
-  model::Operation result = completed(running.operation, state);
-  changes.put(result);
-  co_await commit_persistently(std::move(changes));
-  untrack(running, std::move(result));
-}
-
-Task<OperationStatus> Sandboxes::answer(std::string tenant, std::string operation_id) {
-  if (const auto found = running_.find(operation_id); found != running_.end()) {
-    const std::shared_ptr<Running> running = found->second;
-    const bool finished = co_await running->finished.wait(after(kAnswerPatience));
-    if (finished) co_return OperationStatus{running->operation, "", running->guest_time};
-  }
-  co_return co_await operation(tenant, operation_id);
-}
-
-Task<OperationStatus> Sandboxes::operation(const std::string& tenant, const std::string& operation_id) {
-  OperationStatus status;
-  if (const auto found = running_.find(operation_id);
-      found != running_.end() && found->second->operation.tenant == tenant) {
-    status.operation = found->second->operation;
-    status.progress = co_await node_.progress(status.operation.sandbox_id);
-    co_return status;
-  }
-  const std::optional<model::Operation> stored = co_await store_.find_operation(tenant, operation_id);
-  if (!stored) throw Error(ErrorKind::not_found, "there is no operation {}", operation_id);
-  status.operation = *stored;
-  co_return status;
+  const auto guard = co_await commons_.roster.lock_id(operation.sandbox_id, kUntilCancelled);
+  if (presence) presence->receipts.clear();
+  co_await commons_.operations.complete(*running, OperationState::succeeded, std::move(changes));
+  commons_.roster.forget(operation.sandbox_id);
+  if (sandbox && (sandbox->saved || sandbox->schedule || commons_.roster.is_empty()))
+    commons_.housekeeping.collect_soon();
 }
 
 Task<model::Sandbox> Sandboxes::get(const std::string& tenant, const std::string& sandbox_id) {
-  std::optional<model::Sandbox> sandbox = co_await store_.find_sandbox(tenant, sandbox_id);
-  if (!sandbox) throw Error(ErrorKind::not_found, "there is no sandbox {}", sandbox_id);
-  co_return std::move(*sandbox);
+  co_return commons_.roster.as_shown(co_await commons_.roster.read(tenant, sandbox_id));
 }
 
-Task<SandboxPage> Sandboxes::list(const std::string& tenant, store::SandboxPosition after,
-                                  std::size_t limit) {
-  SandboxPage page;
+Task<Page<model::Sandbox>> Sandboxes::list(const std::string& tenant, store::Position after,
+                                           std::size_t limit) {
+  Page<model::Sandbox> page;
   for (std::size_t bytes = 0;;) {
-    const std::size_t wanted = std::min(limit + 1 - page.sandboxes.size(), kListBatch + 1);
+    const std::size_t wanted = std::min(limit + 1 - page.records.size(), kListBatch + 1);
     std::vector<model::Sandbox> batch =
-        co_await store_.list_sandboxes(tenant, after, static_cast<std::int64_t>(wanted));
+        co_await commons_.store.list_sandboxes(tenant, after, static_cast<std::int64_t>(wanted));
     for (model::Sandbox& sandbox : batch) {
-      page.more = page.sandboxes.size() == limit || bytes > kMaxPageBytes;
+      page.more = page.records.size() == limit || bytes > kMaxPageBytes;
       if (page.more) co_return page;
       after = {sandbox.created_at, sandbox.id};
       // No listing shows these, and they can be large.
       sandbox.request.env.clear();
       sandbox.request.network = {};
       bytes += sys::encode(sandbox.request).size();
-      page.sandboxes.push_back(std::move(sandbox));
+      page.records.push_back(commons_.roster.as_shown(std::move(sandbox)));
     }
     if (batch.size() < wanted) co_return page;
   }
 }
 
 Task<> Sandboxes::follow_failures() {
-  for (;;) tasks_.spawn(record_failure(co_await node_.next_failure()));
+  for (;;) tasks_.spawn(record_failure(co_await commons_.node.next_failure()));
 }
 
 Task<> Sandboxes::record_failure(model::SandboxFailure failure) {
-  for (bool recorded = false; !recorded;) {
-    auto guard = co_await locks_.lock(failure.sandbox_id, kUntilCancelled);
-    std::optional<model::Sandbox> sandbox = co_await store_.find_sandbox(failure.tenant, failure.sandbox_id);
-    if (!sandbox || sandbox->state == SandboxState::deleting) co_return;
-    receipts_.erase(failure.sandbox_id);
+  for (;; co_await sys::sleep_until(after(kRetryInterval))) {
+    // Not held while waiting: a delete may be what frees the disk.
+    const auto guard = co_await commons_.roster.lock_id(failure.sandbox_id, kUntilCancelled);
+    std::optional<model::Sandbox> sandbox =
+        co_await commons_.store.find_sandbox(failure.tenant, failure.sandbox_id);
+    if (!sandbox || !model::has_vm(sandbox->state) || sandbox->placement.machine_id != failure.machine_id)
+      co_return;
+    sandbox->state = SandboxState::failed;
     sandbox->failure = failure.failure;
+    sandbox->stop.reset();
+    sandbox->updated_at = sys::now();
     store::Changes changes;
-    changes.put(in_state(*sandbox, SandboxState::failed));
-    recorded = co_await commit_if_possible(std::move(changes));
-    guard.reset();  // A delete may be what frees the disk.
-    if (!recorded) co_await sys::sleep_until(after(kRetryInterval));
-  }
-}
-
-Task<> Sandboxes::purge_periodically() {
-  for (;;) {
-    co_await sys::sleep_until(after(kPurgeInterval));
-    store::Changes changes;
-    changes.purge(sys::now(), sys::now() - kOperationsKept);
-    co_await commit_persistently(std::move(changes));
-  }
-}
-
-Task<bool> Sandboxes::commit_if_possible(store::Changes changes) {
-  try {
-    co_await store_.commit(std::move(changes), store::Durability::disk);
-    co_return true;
-  } catch (const Error& error) {
-    log::error("cannot record a change yet: {}", error.what());
-  }
-  co_return false;
-}
-
-// For what has already happened, and must be recorded however long the disk stays full.
-Task<> Sandboxes::commit_persistently(store::Changes changes) {
-  for (;;) {
-    const bool committed = co_await commit_if_possible(changes);
-    if (committed) co_return;
-    co_await sys::sleep_until(after(kRetryInterval));
+    changes.put(*sandbox).add(
+        failure.tenant, failure.sandbox_id,
+        model::Event{
+            .type = "sandbox.failed", .details = sys::to_json(failure.failure), .created_at = sys::now()});
+    const bool recorded = co_await commons_.operations.commit_if_possible(std::move(changes));
+    if (!recorded) continue;
+    commons_.roster.note(*sandbox);
+    commons_.operations.announce(failure.sandbox_id);
+    co_return;
   }
 }
 

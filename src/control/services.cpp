@@ -13,9 +13,22 @@ Task<> Services::start() {
   signing_secret = secret.value();
   co_await egress_log.start();
   co_await sandboxes.start();
+  // Deletes last, as each waits for its sandbox's queue to drain.
+  std::vector<model::Operation> unfinished = co_await store.unfinished_operations();
+  for (const model::Operation& operation : unfinished) {
+    if (operation.order) co_await lifecycle.take_up(operation);
+  }
+  for (const model::Operation& operation : unfinished) {
+    if (!operation.order) co_await sandboxes.take_up(operation);
+  }
+  timers.start();
+  housekeeping.start();
 }
 
 Task<> Services::stop() {
+  co_await timers.stop();
+  co_await housekeeping.stop();
+  co_await lifecycle.stop();
   co_await sandboxes.stop();
   co_await egress_log.stop();
   co_await loans.stop();

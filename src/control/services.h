@@ -5,9 +5,9 @@
 #include "control/commands.h"
 #include "control/egress_log.h"
 #include "control/keys.h"
-#include "control/sandboxes.h"
 #include "control/secrets.h"
-#include "control/settings.h"
+#include "control/snapshots.h"
+#include "control/timers.h"
 
 namespace paddock::control {
 
@@ -21,9 +21,16 @@ struct Services {
         vault(settings.secrets_key_file),
         loans(loop, workers, records, machine, vault, settings.secret_sources),
         secrets(records, vault, loans),
-        sandboxes(loop, records, machine, loans, settings),
-        commands(records, sandboxes, machine),
-        egress_log(loop, records, machine, settings.egress_log_retention) {}
+        roster(records),
+        operations(records, machine),
+        housekeeping(loop, settings, records, machine, operations),
+        commons{loop, settings, records, machine, loans, roster, operations, housekeeping},
+        sandboxes(commons),
+        lifecycle(commons),
+        timers(commons, sandboxes, lifecycle),
+        snapshots(commons),
+        commands(records, roster, lifecycle),
+        egress_log(loop, records, machine, settings.expiry.logs) {}
 
   Task<> start();
   Task<> stop();
@@ -35,7 +42,14 @@ struct Services {
   Vault vault;
   SecretLoans loans;
   Secrets secrets;
+  Roster roster;
+  Operations operations;
+  Housekeeping housekeeping;
+  Commons commons;
   Sandboxes sandboxes;
+  Lifecycle lifecycle;
+  Timers timers;
+  Snapshots snapshots;
   Commands commands;
   EgressLog egress_log;
   // Signs what the installation hands out and takes back, such as page cursors.

@@ -2,26 +2,16 @@
 
 #include "sys/crypto.h"
 #include "sys/ids.h"
-#include "sys/text.h"
 
 namespace paddock::control {
 namespace {
 
 constexpr std::string_view kSealFormat = "v1:";
 
-std::string master_key(const std::optional<fs::path>& file) {
-  if (!file) return sys::random_bytes(32);
-  if (!fs::exists(*file)) sys::replace_file(*file, sys::random_hex(32) + "\n");
-  std::string key =
-      sys::from_hex(sys::trim(sys::without_byte_order_mark(sys::read_file(*file)))).value_or("");
-  if (key.size() != 32) throw Error(ErrorKind::invalid, "{} must hold 64 hexadecimal digits", file->native());
-  return key;
-}
-
 }  // namespace
 
 Vault::Vault(const std::optional<fs::path>& key_file) {
-  const std::string key = master_key(key_file);
+  const std::string key = sys::load_or_make_key(key_file);
   sealing_key_ = sys::hmac_sha256(key, "seal");
   digest_key_ = sys::hmac_sha256(key, "digest");
 }

@@ -36,13 +36,6 @@ bool is_of_usual_size(const model::EgressEntry& entry) {
   return size <= 2 * kKiB && names <= 12 * kKiB;
 }
 
-sys::Fd sealed_file(const char* name, std::string_view content) {
-  sys::Fd file = sys::make_memory_file(name);
-  sys::write_all(file.get(), content, name);
-  sys::seal(file);
-  return file;
-}
-
 std::string roots_to_trust(const Settings& settings) {
   std::string pem =
       sys::read_file_if_exists(X509_get_default_cert_dir() + std::string("/ca-certificates.crt"))
@@ -113,8 +106,8 @@ Gateways::Gateways(Loop& loop, sys::Workers& workers, const Settings& settings,
     : loop_(loop),
       workers_(workers),
       authority_(authority_file),
-      settings_(sealed_file("settings", sys::encode(settings))),
-      trust_(sealed_file("roots", roots_to_trust(settings))),
+      settings_(sys::make_sealed_file("settings", sys::encode(settings))),
+      trust_(sys::make_sealed_file("roots", roots_to_trust(settings))),
       tasks_(loop) {}
 
 Gateways::~Gateways() = default;

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "model/sandbox.h"
+#include "sys/extents.h"
 #include "sys/files.h"
 #include "sys/process.h"
 #include "sys/stream.h"
@@ -35,6 +36,9 @@ struct MachineSpec {
   std::optional<fs::path> cgroup;  // To be made, with limits that fit the size.
   // Called in a restore as soon as the VMM runs, for work that can go on while it loads.
   std::function<void(const sys::Process&)> on_launch;
+  // For a restore, on an engine that `takes_patches`: writes over the image's memory, before the guest runs.
+  std::function<Task<>(const sys::Writer&)> patch;
+  bool stays_paused = false;  // After a restore.
 };
 
 struct BootFiles {
@@ -42,12 +46,19 @@ struct BootFiles {
   fs::path initramfs;
 };
 
-// A captured machine. Every clone maps `memory` copy-on-write.
+// A guest's whole memory, which every clone maps copy-on-write.
 struct MemoryImage {
-  sys::Fd memory;   // A sealed memory file, or `memory_file` opened.
-  sys::Fd devices;  // A sealed memory file.
+  sys::Fd memory;  // A sealed memory file, or `memory_file` opened. Under a patch, none will do for zeros.
   // Only for an engine that `maps_read_only_files`. The host can then reclaim the pages that no clone needs.
   std::optional<fs::path> memory_file;
+  sys::Extents extents;  // Of a booted template's. The rest is zeros.
+};
+
+// A paused machine, as its VMM describes it.
+struct Capture {
+  std::string devices;
+  sys::Extents changed;  // At least the memory that differs from the image that it began with, or from zeros.
+  sys::Reader memory;    // Until it resumes: reads that, and the rest of an image that is a sealed file.
 };
 
 // One VMM process. It is killed with this object, unless released.
@@ -68,9 +79,13 @@ class Machine {
   // Takes the VMM off the host's CPUs at once, for a moment, to make way for more urgent work.
   virtual void set_held(bool held) = 0;
 
-  // Writes a paused machine's device state, and a sparse file with at least the memory that has changed since
-  // it started or was last captured. Close the link first. Its disks stay as they are until `resume`.
-  virtual Task<> capture(const sys::Fd& memory, const sys::Fd& devices) = 0;
+  // For a paused machine. Close the link first. Its disks stay as they are until `resume`.
+  virtual Task<Capture> capture(model::Size size) = 0;
+  // Returns whether this engine can tell where the guest writes. If so it counts from now on, under `name`,
+  // and of its earlier marks forgets all but `keep`.
+  virtual Task<bool> mark_disk(std::string name, std::string keep) = 0;
+  // Empty if it cannot tell.
+  virtual Task<std::optional<sys::Extents>> disk_writes_since(std::string mark, model::Size size) = 0;
 
   // The end of what the guest has written to its console. Throws if the VMM itself does not answer.
   virtual Task<std::string> console() = 0;
@@ -92,11 +107,16 @@ class Engine {
   // Changes whenever a captured machine might no longer restore: the VMM's build, its devices, the CPU.
   virtual std::string fingerprint() const = 0;
 
+  // What a user's snapshot needs: far less than the fingerprint, as it cannot simply be made again. It
+  // blocks.
+  virtual model::Fit fit() const = 0;
   virtual bool maps_read_only_files() const = 0;
+  virtual bool takes_patches() const = 0;
 
-  // Both return a running machine.
+  // Both return a running machine, unless it `stays_paused`. `devices` is a sealed memory file.
   virtual Task<std::unique_ptr<Machine>> boot(MachineSpec spec, BootFiles files) = 0;
-  virtual Task<std::unique_ptr<Machine>> restore(MachineSpec spec, const MemoryImage& image) = 0;
+  virtual Task<std::unique_ptr<Machine>> restore(MachineSpec spec, const MemoryImage& image,
+                                                 const sys::Fd& devices) = 0;
 };
 
 }  // namespace paddock::engine

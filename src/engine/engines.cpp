@@ -24,7 +24,7 @@ std::unique_ptr<Machine> adopt_machine(Loop& loop, sys::Workers& workers, const 
         loop, workers, qemu::QemuMachine::Parts{.folder = folder, .process = std::move(*process)});
   }
   return std::make_unique<firecracker::FirecrackerMachine>(
-      loop, workers, firecracker::FirecrackerMachine::Parts{std::move(*process)});
+      loop, workers, firecracker::FirecrackerMachine::Parts{folder, std::move(*process)});
 }
 
 }  // namespace paddock::engine

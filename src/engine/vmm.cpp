@@ -3,6 +3,9 @@
 #include <cpuid.h>
 #include <linux/kvm.h>
 #include <sys/stat.h>
+#include <unistd.h>
+
+#include "sys/text.h"
 
 namespace paddock::engine {
 namespace {
@@ -17,6 +20,14 @@ std::map<std::string, std::string> cgroup_limits_for(const model::Size& size) {
       {"memory.max", std::to_string((3 * size.memory_mib + 512) * kMiB)},
       {"pids.max", "256"},
   };
+}
+
+// EAX to EDX. All zeros if the CPU has no such leaf.
+std::array<unsigned, 4> cpu_leaf(unsigned leaf) {
+  std::array<unsigned, 4> registers{};
+  auto& [a, b, c, d] = registers;
+  __get_cpuid_count(leaf, 0, &a, &b, &c, &d);
+  return registers;
 }
 
 std::string first_cpu_field(std::string_view name) {
@@ -63,12 +74,39 @@ std::string describe_kvm() {
   return sys::read_file("/proc/version") + first_cpu_field("microcode") + first_cpu_field("flags");
 }
 
+std::string describe_cpu(bool with_kvm) {
+  const std::string field = first_cpu_field("model name");
+  std::string description(sys::trim(std::string_view(field).substr(field.find(':') + 1)));
+  if (!with_kvm) return description;
+  // From the CPU, as the kernel's list grows with its releases. Leaf 7's EDX changes with every microcode.
+  const auto basic = cpu_leaf(1);
+  const auto extended = cpu_leaf(7);
+  return fmt::format("{} ({:x} {:x} {:x} {:x})", description, basic[2], basic[3], extended[1], extended[2]);
+}
+
+std::string without_patch_level(std::string_view version) {
+  return std::string(version.substr(0, version.find('.', version.find('.') + 1)));
+}
+
+sys::Fd open_vmm_file(const sys::Fd& path_only) {
+  struct stat status{};
+  if (::fstat(path_only.get(), &status) != 0 || !S_ISREG(status.st_mode))
+    throw Error(ErrorKind::protocol, "the VMM has something else in place of a file");
+  return sys::open_file(sys::path_of(path_only), O_RDONLY | O_NONBLOCK);
+}
+
+std::string take_device_state(const sys::Fd& root) {
+  sys::Fd file = open_vmm_file(sys::open_file(sys::path_of(root) / kDevicesInJail, O_PATH | O_NOFOLLOW));
+  const std::uint64_t size = sys::size_of(file);
+  if (size > kMaxDeviceState) throw Error(ErrorKind::protocol, "the VMM's device state is too large");
+  std::string state(size, '\0');
+  sys::reader_of(std::move(file))(0, state);
+  ::unlinkat(root.get(), kDevicesInJail, 0);
+  return state;
+}
+
 void require_kvm() {
-  const auto has_feature = [](unsigned leaf, unsigned bit) {
-    std::array<unsigned, 4> registers{};
-    auto& [a, b, c, d] = registers;
-    return __get_cpuid(leaf, &a, &b, &c, &d) != 0 && ((c >> bit) & 1) != 0;
-  };
+  const auto has_feature = [](unsigned leaf, unsigned bit) { return ((cpu_leaf(leaf)[2] >> bit) & 1) != 0; };
   // Some hosts offer a /dev/kvm in software, on which an ordinary kernel does not run.
   if (!has_feature(1, 5) && !has_feature(0x8000'0001, 2)) {
     throw Error(ErrorKind::failed_precondition, "the CPU has no virtualisation (neither vmx nor svm)");

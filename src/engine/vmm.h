@@ -18,6 +18,9 @@ constexpr const char* kScratchInJail = "vm/scratch";
 constexpr const char* kKernelInJail = "vm/kernel";
 constexpr const char* kInitramfsInJail = "vm/initramfs";
 
+constexpr const char* kDevicesInJail = "run/devices";
+constexpr std::uint64_t kMaxDeviceState = 16 * kMiB;
+
 // A VM may stand still for hours while its clock goes on, so nothing may take that for a fault.
 constexpr std::string_view kCommonKernelArguments =
     "console=ttyS0 quiet panic=-1 nowatchdog rcupdate.rcu_cpu_stall_suppress=1 cryptomgr.notests";
@@ -32,6 +35,16 @@ std::string describe_build(const fs::path& program);
 
 // Changes with the kernel and the microcode, which decide what CPU a guest on KVM sees.
 std::string describe_kvm();
+
+// The CPU's name, and with KVM its features, which the guest then sees.
+std::string describe_cpu(bool with_kvm);
+// "7.2" of "7.2.22".
+std::string without_patch_level(std::string_view version);
+
+// Opens a file that a VMM has made, or holds open, and that may therefore be anything.
+sys::Fd open_vmm_file(const sys::Fd& path_only);
+// Reads and removes `kDevicesInJail`. `root` is the jail's.
+std::string take_device_state(const sys::Fd& root);
 
 // Throws with the reason unless this user can use a KVM that has hardware behind it.
 void require_kvm();

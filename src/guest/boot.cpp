@@ -96,6 +96,14 @@ void boot() {
   configure_network();
 }
 
+void link_to(const fs::path& target, const fs::path& link) {
+  std::error_code not_a_link;
+  if (fs::read_symlink(link, not_a_link) == target) return;
+  fs::create_directories(link.parent_path());
+  fs::remove(link);
+  fs::create_symlink(target, link);
+}
+
 std::uint64_t memory_figure(const char* name) {
   return sys::find_counter(sys::read_file("/proc/meminfo"), name).value() * kKiB;
 }

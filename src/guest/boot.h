@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include "sys/files.h"
 
 namespace paddock::guest {
 
@@ -10,5 +10,8 @@ void boot();
 
 // A figure of /proc/meminfo, such as "MemTotal:", in bytes.
 std::uint64_t memory_figure(const char* name);
+
+// Writes nothing if the link is there from an earlier boot, since when the disk may have filled.
+void link_to(const fs::path& target, const fs::path& link);
 
 }  // namespace paddock::guest

@@ -76,13 +76,25 @@ void Cgroup::count_limit_hits() {
 }
 
 Cgroups::Cgroups(Poller& poller, std::uint64_t agent_memory)
-    : poller_(poller), max_tasks_((memory_figure("MemTotal:") / kGiB + 1) * 1024) {
+    : poller_(poller),
+      max_tasks_((memory_figure("MemTotal:") / kGiB + 1) * 1024),
+      max_memory_(memory_figure("MemAvailable:") - agent_memory) {
   const fs::path commands = kCommandsCgroup;
   constexpr std::string_view kControllers = "+cpu +memory +pids";
   sys::write_file(commands.parent_path() / "cgroup.subtree_control", kControllers);
   make_cgroup(commands);
   sys::write_file(commands / "cgroup.subtree_control", kControllers);
-  sys::write_file(commands / "memory.max", std::to_string(memory_figure("MemAvailable:") - agent_memory));
+  sys::write_file(commands / "memory.max", std::to_string(max_memory_));
+}
+
+void Cgroups::set_limits(std::optional<std::uint32_t> cpus, std::uint32_t withheld_mib) {
+  const fs::path commands = kCommandsCgroup;
+  if (std::exchange(cpus_, cpus) != cpus)
+    sys::write_file(commands / "cpu.max", cpus ? fmt::format("{} 100000", *cpus * 100'000) : "max");
+  if (std::exchange(withheld_mib_, withheld_mib) != withheld_mib) {
+    const std::uint64_t withheld = std::min(withheld_mib * kMiB, max_memory_ - 128 * kMiB);
+    sys::write_file(commands / "memory.max", std::to_string(max_memory_ - withheld));
+  }
 }
 
 Cgroup& Cgroups::acquire() {

@@ -46,6 +46,9 @@ class Cgroups {
  public:
   Cgroups(Poller& poller, std::uint64_t agent_memory);
 
+  // For all commands together.
+  void set_limits(std::optional<std::uint32_t> cpus, std::uint32_t withheld_mib);
+
   Cgroup& acquire();
   // The command is over. Whatever it left running stays in the group.
   void release(Cgroup& group);
@@ -53,6 +56,9 @@ class Cgroups {
  private:
   Poller& poller_;
   std::uint64_t max_tasks_;
+  std::uint64_t max_memory_;
+  std::optional<std::uint32_t> cpus_;
+  std::uint32_t withheld_mib_ = 0;
   std::uint64_t last_number_ = 0;
   std::list<Cgroup> groups_;
   // Making a cgroup costs more than starting a small program, so clean ones are used again.

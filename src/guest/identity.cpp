@@ -6,6 +6,7 @@
 
 #include <ctime>
 
+#include "guest/boot.h"
 #include "sys/ids.h"
 #include "sys/text.h"
 
@@ -16,6 +17,7 @@ constexpr const char* kBootIdFile = "/run/names/boot_id";
 constexpr const char* kMachineIdFile = "/run/names/machine-id";
 constexpr const char* kHostnameFile = "/run/names/hostname";
 constexpr const char* kHostsFile = "/run/names/hosts";
+constexpr const char* kKeptHostsFile = "/etc/hosts.boot";
 
 // The length seldom changes, and truncating costs more than the write.
 void overwrite(const char* path, std::string_view content) {
@@ -42,10 +44,12 @@ void prepare_name_files() {
   fs::create_directory(fs::path(kHostsFile).parent_path());
   for (const fs::path file : {kMachineIdFile, kHostnameFile, kHostsFile}) {
     const fs::path usual_place = "/etc" / file.filename();
-    overwrite(file.c_str(), sys::read_file_if_exists(usual_place).value_or(""));
-    fs::remove(usual_place);
-    fs::create_symlink(file, usual_place);
+    std::optional<std::string> content = sys::read_file_if_exists(usual_place);
+    if (!content && file == kHostsFile) content = sys::read_file_if_exists(kKeptHostsFile);
+    overwrite(file.c_str(), content.value_or(""));
+    link_to(file, usual_place);
   }
+  keep_hosts_file();
   // The kernel cannot change its boot id, so a file of ours covers it.
   overwrite(kBootIdFile, "");
   sys::check(::mount(kBootIdFile, "/proc/sys/kernel/random/boot_id", nullptr, MS_BIND, nullptr),
@@ -55,6 +59,15 @@ void prepare_name_files() {
   fs::create_directory("/run/paddock/proc");
   sys::check(::mount("proc", "/run/paddock/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr),
              "mount a whole /proc");
+}
+
+void keep_hosts_file() {
+  try {
+    const std::string hosts = hosts_naming("sandbox");  // So that a new host name alone writes nothing.
+    if (sys::read_file_if_exists(kKeptHostsFile) != hosts) overwrite(kKeptHostsFile, hosts);
+  } catch (const Error& error) {
+    static_cast<void>(std::fprintf(stderr, "paddock-guest: %s\n", error.what()));
+  }
 }
 
 void refresh_clock_and_entropy(const link::Identity& identity) {

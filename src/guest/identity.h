@@ -8,6 +8,9 @@ namespace paddock::guest {
 // the disk, and also when that is full.
 void prepare_name_files();
 
+// Copies /etc/hosts to the disk, if there is room, for the next boot.
+void keep_hosts_file();
+
 // Sets the clock, and reseeds the kernel's random numbers.
 void refresh_clock_and_entropy(const link::Identity& identity);
 

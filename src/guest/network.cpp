@@ -53,8 +53,11 @@ void configure_network() {
   route.rt_flags = RTF_UP | RTF_GATEWAY;
   sys::check(::ioctl(socket.get(), SIOCADDRT, &route), "add the default route");
 
-  fs::remove("/etc/resolv.conf");  // It may be a link to a service that does not run here.
-  sys::write_file("/etc/resolv.conf", fmt::format("nameserver {}\n", model::kGatewayAddress), 0644);
+  constexpr const char* kResolverFile = "/etc/resolv.conf";
+  const std::string resolver = fmt::format("nameserver {}\n", model::kGatewayAddress);
+  if (sys::read_file_if_exists(kResolverFile) == resolver) return;
+  fs::remove(kResolverFile);  // It may be a link to a service that does not run here.
+  sys::write_file(kResolverFile, resolver, 0644);
 }
 
 }  // namespace paddock::guest

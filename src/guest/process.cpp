@@ -19,6 +19,9 @@ constexpr Duration kOutputGrace = 1s;
 // So that a slow reader does not use up the grace, this much is read without waiting for it.
 constexpr std::size_t kGraceBytes = 1 * kMiB;
 
+// After a wake or the server's restart, a reader gets this long to come back before any output is dropped.
+constexpr Duration kReaderPatience = 1min;
+
 bool disk_is_full() {
   struct statvfs disk{};
   return ::statvfs("/", &disk) == 0 && (disk.f_bavail * disk.f_frsize < 256 * kKiB || disk.f_favail == 0);
@@ -180,7 +183,13 @@ void Process::attach(const std::shared_ptr<link::Channel>& channel, std::uint64_
     reader.gap = {.next_seq = log_.first_seq(), .lost = log_.first_seq() > 1};
   }
   readers_.push_back(std::move(reader));
+  reader_expected_.reset();
   channel->on_change = [self = shared_from_this()] { self->serve_readers(); };
+  serve_readers();
+}
+
+void Process::expect_no_reader() {
+  reader_expected_.reset();
   serve_readers();
 }
 
@@ -188,7 +197,8 @@ void Process::serve_readers() {
   std::erase_if(readers_, [this](Reader& reader) { return !serve(reader); });
   const bool reader_behind = std::ranges::any_of(
       readers_, [this](const Reader& reader) { return reader.next_seq < log_.end_seq(); });
-  const bool paused = reader_behind && (!grace_ || read_since_reaped_ >= kGraceBytes);
+  const bool out_of_room = reader_expected_ && log_.cost() >= kRetainedPerProcess;
+  const bool paused = (reader_behind || out_of_room) && (!grace_ || read_since_reaped_ >= kGraceBytes);
   for (auto& pipe : outputs_) {
     if (pipe) pipe->set_enabled(!paused);
   }
@@ -196,6 +206,8 @@ void Process::serve_readers() {
 
 bool Process::serve(Reader& reader) {
   link::Channel& channel = *reader.channel;
+  if (channel.was_cut())
+    reader_expected_.emplace(services_.poller, kReaderPatience, [this] { expect_no_reader(); });
   if (channel.closed()) return false;
   if (launch_) return true;
   if (start_failure_) {
@@ -216,7 +228,7 @@ bool Process::serve(Reader& reader) {
 }
 
 void Process::retain_at_most(std::size_t limit) {
-  std::uint64_t needed_from = log_.end_seq();
+  std::uint64_t needed_from = reader_expected_ ? log_.first_seq() : log_.end_seq();
   for (const Reader& reader : readers_) needed_from = std::min(needed_from, reader.next_seq);
   log_.trim(limit, needed_from);
 }

@@ -29,6 +29,8 @@ class Process : public std::enable_shared_from_this<Process> {
 
   // Streams the process's events to `channel`, beginning after the chunk numbered `after_seq`.
   void attach(const std::shared_ptr<link::Channel>& channel, std::uint64_t after_seq);
+  // Gives up on a reader that a new epoch has cut off.
+  void expect_no_reader();
   void signal(const model::SignalRequest& request);
   InputPipe& input() { return input_; }
 
@@ -73,6 +75,7 @@ class Process : public std::enable_shared_from_this<Process> {
   InputPipe input_;
   std::optional<Timer> timeout_;
   std::optional<Timer> grace_;
+  std::optional<Timer> reader_expected_;
 
   OutputLog log_;
   std::list<Reader> readers_;

@@ -45,6 +45,14 @@ ProcessTable::ProcessTable(Poller& poller)
 void ProcessTable::begin_sandbox(const std::optional<std::string>& default_user) {
   if (default_user) default_user_ = *default_user;
   std::erase_if(processes_, [](const auto& entry) { return entry.second->finished_at().has_value(); });
+  for (const auto& [id, process] : processes_) process->expect_no_reader();
+}
+
+std::optional<Duration> ProcessTable::idle_time() const {
+  std::optional<Duration> shortest;
+  for (const Deadline now = Clock::now(); const auto& [id, process] : processes_)
+    shortest = std::min(shortest.value_or(Duration::max()), now - process->finished_at().value_or(now));
+  return shortest;
 }
 
 Process& ProcessTable::find_or_start(const model::AttachRequest& request) {

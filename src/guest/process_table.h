@@ -19,6 +19,12 @@ class ProcessTable {
   void begin_sandbox(const std::optional<std::string>& default_user);
   void set_environment(model::Environment env) { env_ = std::move(env); }
 
+  void set_limits(std::optional<std::uint32_t> cpus, std::uint32_t withheld_mib) {
+    cgroups_.set_limits(cpus, withheld_mib);
+  }
+  // Since a command last ran.
+  std::optional<Duration> idle_time() const;
+
   // Starts the command if the request has one and the id is new.
   Process& find_or_start(const model::AttachRequest& request);
   Process& find(const std::string& id);

@@ -1,5 +1,6 @@
 #include "guest/service.h"
 
+#include "guest/connections.h"
 #include "guest/identity.h"
 #include "link/protocol.h"
 
@@ -26,6 +27,20 @@ void Service::accept(const std::shared_ptr<link::Channel>& channel) {
   collect();
 }
 
+void Service::identify(link::Identity identity) {
+  refresh_clock_and_entropy(identity);
+  if (identity.sandbox_id != sandbox_id_) {
+    assume_names(identity);
+    processes_.begin_sandbox(identity.default_user);
+    sandbox_id_ = identity.sandbox_id;
+  }
+  if (identity.connections_are_lost) reset_outside_connections();
+  if (identity.authority) trust_.add(*identity.authority);
+  if (identity.has_network) identity.env.merge(Trust::variables());
+  processes_.set_environment(std::move(identity.env));
+  processes_.set_limits(identity.cpu_limit, identity.withheld_mib);
+}
+
 void Service::dispatch(const std::shared_ptr<link::Channel>& channel, std::vector<link::Message> messages) {
   namespace method = link::method;
   const std::string& name = channel->method();
@@ -35,16 +50,7 @@ void Service::dispatch(const std::shared_ptr<link::Channel>& channel, std::vecto
     const auto request = sys::decode<model::AttachRequest>(payload);
     processes_.find_or_start(request).attach(channel, request.after_seq);
   } else if (name == method::kIdentify) {
-    auto identity = sys::decode<link::Identity>(payload);
-    refresh_clock_and_entropy(identity);
-    if (identity.sandbox_id != sandbox_id_) {
-      assume_names(identity);
-      processes_.begin_sandbox(identity.default_user);
-      sandbox_id_ = identity.sandbox_id;
-    }
-    if (identity.authority) trust_.add(*identity.authority);
-    if (identity.has_network) identity.env.merge(Trust::variables());
-    processes_.set_environment(std::move(identity.env));
+    identify(sys::decode<link::Identity>(payload));
     link::send_reply(*channel, link::Nothing{});
   } else if (name == method::kList) {
     link::send_reply(*channel, processes_.list(sys::decode<model::ProcessQuery>(payload)));
@@ -61,7 +67,11 @@ void Service::dispatch(const std::shared_ptr<link::Channel>& channel, std::vecto
     processes_.find(request.process_id).input().write(channel, request, std::move(messages.at(1).payload));
   } else if (name == method::kPing) {
     link::send_reply(*channel, link::Nothing{});
+  } else if (name == method::kActivity) {
+    const std::optional<Duration> idle = processes_.idle_time();
+    link::send_reply(*channel, link::CommandActivity{idle ? std::optional(*idle / 1ms) : std::nullopt});
   } else if (name == method::kSettle) {
+    keep_hosts_file();
     ::sync();
     link::send_reply(*channel, link::Nothing{});
   } else {

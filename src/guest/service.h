@@ -6,7 +6,7 @@
 
 #include "guest/process_table.h"
 #include "guest/trust.h"
-#include "link/channel.h"
+#include "link/protocol.h"
 
 namespace paddock::guest {
 
@@ -18,6 +18,7 @@ class Service {
   void accept(const std::shared_ptr<link::Channel>& channel);
 
  private:
+  void identify(link::Identity identity);
   void dispatch(const std::shared_ptr<link::Channel>& channel, std::vector<link::Message> messages);
 
   ProcessTable processes_;

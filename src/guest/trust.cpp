@@ -5,6 +5,7 @@
 #include <boost/archive/iterators/binary_from_base64.hpp>
 #include <boost/archive/iterators/transform_width.hpp>
 
+#include "guest/boot.h"
 #include "sys/error.h"
 #include "sys/files.h"
 #include "sys/text.h"
@@ -20,12 +21,6 @@ constexpr const char* kChromiumPolicyFile = "/run/trust/chromium.json";
 sys::Fd open_for_all(const fs::path& path, int flags = 0) {
   fs::create_directories(path.parent_path());
   return sys::open_file(path, O_WRONLY | O_CREAT | flags, 0644);
-}
-
-void link_to(const char* target, const fs::path& link) {
-  fs::create_directories(link.parent_path());
-  fs::remove(link);
-  fs::create_symlink(target, link);
 }
 
 // Each certificate's base64, on one line.
@@ -84,15 +79,18 @@ Trust::Trust()
   for (const char* browser : {"/etc/chromium", "/etc/opt/chrome", "/etc/opt/chrome_for_testing"})
     link_to(kChromiumPolicyFile, fs::path(browser) / "policies/managed/paddock.json");
   std::string entries;
-  for (const std::string& root : certificates_in(sys::read_file(kBundleFile)))
+  for (const std::string& root : certificates_in(sys::read_file(kBundleFile))) {
     entries += java_store_entry(java_entries_++, root);
+    bundled_at_boot_.insert(std::hash<std::string>()(root));
+  }
   sys::write_all(java_store_.get(), java_store_head(java_entries_) + entries, kJavaStoreFile);
 }
 
 void Trust::add(const std::string& certificate_pem) {
   if (certificate_pem == added_) return;
   const std::string base64 = certificates_in(certificate_pem).at(0);
-  sys::write_all(bundle_.get(), "\n" + certificate_pem, kBundleFile);
+  if (!bundled_at_boot_.contains(std::hash<std::string>()(base64)))
+    sys::write_all(bundle_.get(), "\n" + certificate_pem, kBundleFile);
   sys::write_all(certificate_.get(), certificate_pem, kCertificateFile);
   sys::write_all(java_store_.get(), java_store_entry(java_entries_++, base64), kJavaStoreFile);
   write_at_start(java_store_, java_store_head(java_entries_));

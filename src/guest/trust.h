@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 
 #include "model/process.h"
@@ -25,6 +26,7 @@ class Trust {
   sys::Fd java_store_;
   sys::Fd chromium_policy_;
   std::uint32_t java_entries_ = 0;
+  std::set<std::size_t> bundled_at_boot_;  // By hash. After a stop and a start, ours is among them.
   std::string added_;
 };
 

@@ -1,6 +1,10 @@
 #include "http/client.h"
 
+#include <poll.h>
+
+#include <boost/url/encode.hpp>
 #include <boost/url/parse.hpp>
+#include <boost/url/rfc/unreserved_chars.hpp>
 
 #include "http/reader.h"
 
@@ -13,6 +17,10 @@ Origin parse_origin(std::string_view url) {
     throw Error(ErrorKind::invalid, "{} is not of the form http://HOST:PORT", sys::quote(url));
   }
   return {parsed->host_address(), parsed->has_port() ? std::string(parsed->port()) : "80"};
+}
+
+std::string encode_for_url(std::string_view text) {
+  return boost::urls::encode(text, boost::urls::unreserved_chars);
 }
 
 struct Client::State {
@@ -28,12 +36,26 @@ Client::Client(Loop& loop, sys::Fd socket, std::string host)
 Client::~Client() = default;
 
 Task<Response> Client::send(const ClientRequest& request, Deadline deadline) {
-  std::string bytes = fmt::format("{} {} HTTP/1.1\r\nhost: {}\r\ncontent-length: {}\r\n", request.method,
-                                  request.target, state_->host, request.body.size());
+  std::string bytes =
+      fmt::format("{} {} HTTP/1.1\r\nhost: {}\r\n{}\r\n", request.method, request.target, state_->host,
+                  request.more_body ? "transfer-encoding: chunked"
+                                    : fmt::format("content-length: {}", request.body.size()));
   request.headers.append_to(bytes);
   bytes.append("\r\n").append(request.body);
   auto& reader = state_->reader.emplace(state_->socket, state_->buffer);
   co_await state_->socket.write(bytes, deadline);
+  for (bool more = request.more_body != nullptr; more;) {
+    const std::string piece = co_await request.more_body();
+    bytes = encode_chunk(piece);
+    try {
+      co_await state_->socket.write(bytes, deadline);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::unavailable) throw;
+      break;
+    }
+    pollfd answered{.fd = state_->socket.fd(), .events = POLLIN, .revents = 0};
+    more = !piece.empty() && ::poll(&answered, 1, 0) == 0;  // A refusal may come early.
+  }
   co_await reader.read_head(deadline);
   Response response;
   response.status = static_cast<int>(reader.parser.get().result_int());

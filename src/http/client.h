@@ -20,7 +20,12 @@ struct ClientRequest {
   std::string target;
   Headers headers;
   std::string body;
+  // In place of `body`: called until it gives nothing.
+  std::function<Task<std::string>()> more_body;
 };
+
+// As one value of a query.
+std::string encode_for_url(std::string_view text);
 
 // One HTTP/1.1 connection, for one exchange at a time.
 class Client {

@@ -48,6 +48,8 @@ struct Request {
   Headers headers;
   // The body stays on the wire until this is called, once. Throws if it is over `limit` bytes.
   std::function<Task<std::string>(std::size_t limit)> read_body;
+  // In place of that, for a body of any length. Empty at its end.
+  std::function<Task<std::string>()> read_some;
 };
 
 // Sends part of a streamed body, and returns when the client's connection has taken it.

@@ -11,6 +11,14 @@ namespace paddock::http {
 
 constexpr std::size_t kMaxHead = 32 * kKiB;
 
+// In the chunked transfer encoding. An empty one ends the body.
+inline std::string encode_chunk(std::string_view data) {
+  std::string chunk = fmt::format("{:x}\r\n", data.size());
+  chunk.reserve(chunk.size() + data.size() + 2);
+  chunk.append(data).append("\r\n");
+  return chunk;
+}
+
 // Reads one message from a connection with Beast's parser. Private to this folder.
 template <bool IsRequest>
 class MessageReader {

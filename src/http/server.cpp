@@ -15,6 +15,8 @@ namespace {
 constexpr Duration kIdlePatience = 660s;  // Longer than the SDKs keep a pooled connection.
 constexpr Duration kRequestPatience = 30s;
 constexpr Duration kStalledReaderPatience = 1h;
+constexpr std::size_t kUploadPiece = 512 * kKiB;
+constexpr Duration kUploadPatience = 2min;  // For each piece.
 constexpr Duration kLingerPatience = 2s;
 constexpr std::size_t kMaxIgnoredBody = 64 * kKiB;
 
@@ -62,7 +64,8 @@ class ServerConnection {
                     .path = {target->segments().begin(), target->segments().end()},
                     .query = {},
                     .headers = reader_->headers(),
-                    .read_body = [this](std::size_t limit) { return read_body(limit); }};
+                    .read_body = [this](std::size_t limit) { return read_body(limit); },
+                    .read_some = [this] { return read_some(); }};
     for (const auto& parameter : target->params()) request.query.emplace(parameter.key, parameter.value);
     // Beast would take such a request as having no body, and its body as the next request.
     if (request.headers.find("transfer-encoding") && !reader_->parser.chunked()) {
@@ -82,11 +85,25 @@ class ServerConnection {
     }
     parser.body_limit(limit);
     const Deadline deadline = after(kRequestPatience);
-    if (std::exchange(expects_continue_, false))
-      co_await socket_.write("HTTP/1.1 100 Continue\r\n\r\n", deadline);
+    co_await invite_body(deadline);
     while (!parser.is_done()) co_await reader_->advance(deadline);
     keep_alive_ = was_alive;
     co_return reader_->take_body();
+  }
+
+  Task<std::string> read_some() {
+    keep_alive_ = false;
+    const auto& parser = reader_->parser;
+    const Deadline deadline = after(kUploadPatience);
+    co_await invite_body(deadline);
+    while (!parser.is_done() && parser.get().body().size() < kUploadPiece)
+      co_await reader_->advance(deadline);
+    co_return reader_->take_body();
+  }
+
+  Task<> invite_body(Deadline deadline) {
+    if (std::exchange(expects_continue_, false))
+      co_await socket_.write("HTTP/1.1 100 Continue\r\n\r\n", deadline);
   }
 
   Task<> skip_unread_body() {
@@ -119,11 +136,7 @@ class ServerConnection {
   }
 
   std::string as_chunk(std::string_view data) const {
-    if (!chunked_ || data.empty()) return std::string(data);
-    std::string chunk = fmt::format("{:x}\r\n", data.size());
-    chunk.reserve(chunk.size() + data.size() + 2);
-    chunk.append(data).append("\r\n");
-    return chunk;
+    return !chunked_ || data.empty() ? std::string(data) : encode_chunk(data);
   }
 
   Task<> write_chunk(std::string_view data) {

@@ -20,7 +20,6 @@ namespace {
 
 constexpr Duration kBuildPatience = 90min;
 constexpr std::uint64_t kDiskCapacity = 4 * kGiB;
-constexpr const char* kImagesFolder = "images";
 constexpr std::size_t kLogTail = 2 * kKiB;
 
 std::vector<std::string> mmdebstrap_command() {
@@ -198,11 +197,7 @@ class BaseBuild {
 }  // namespace
 
 std::optional<Image> find_base_image(const fs::path& cache_folder) {
-  Image image{.folder = cache_folder / kImagesFolder / base_entry_name(), .manifest = {}};
-  const auto manifest = sys::read_file_if_exists(image.manifest_file());
-  if (!manifest) return std::nullopt;
-  image.manifest = sys::decode<Manifest>(*manifest);
-  return image;
+  return open_image(cache_folder / kImagesFolder / base_entry_name());
 }
 
 Task<Image> get_base_image(Loop& loop, sys::Workers& workers, fs::path cache_folder, Progress report) {

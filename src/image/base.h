@@ -5,6 +5,8 @@
 
 namespace paddock::image {
 
+constexpr const char* kImagesFolder = "images";  // In the cache.
+
 // The built-in template: Debian 13 with the usual tools, and the kernel that it boots. It is made on
 // first use, which takes a minute or so.
 Task<Image> get_base_image(Loop& loop, sys::Workers& workers, fs::path cache_folder, Progress report);

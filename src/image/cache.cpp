@@ -22,8 +22,7 @@ bool is_present(const fs::path& entry) {
 }
 
 void publish(const fs::path& draft, const fs::path& entry) {
-  for (const fs::path& file : fs::recursive_directory_iterator(draft)) sys::sync_path(file);
-  sys::sync_path(draft);
+  sys::sync_tree(draft);
   fs::rename(draft, entry);
   sys::sync_path(entry.parent_path());
 }
@@ -70,16 +69,19 @@ Task<> Cache::prune(std::size_t keep) {
     }
     std::size_t kept = 0;
     for (const auto& [time, entry] : by_last_use) {
-      if (entry.extension() != kDraftSuffix && ++kept <= keep) continue;
-      const auto lock = sys::FileLock::try_acquire(lock_file(entry));
-      if (!lock) continue;
-      // Renamed first, so that nobody finds half of it.
-      const fs::path draft = fs::path(entry).replace_extension(kDraftSuffix);
-      std::error_code gone;
-      fs::rename(entry, draft, gone);
-      fs::remove_all(draft, gone);
+      if (entry.extension() == kDraftSuffix || ++kept > keep) remove(entry);
     }
   });
+}
+
+void Cache::remove(const fs::path& entry) {
+  const auto lock = sys::FileLock::try_acquire(lock_file(entry));
+  if (!lock) return;
+  // Renamed first, so that nobody finds half of it.
+  const fs::path draft = fs::path(entry).replace_extension(kDraftSuffix);
+  std::error_code gone;
+  fs::rename(entry, draft, gone);
+  fs::remove_all(draft, gone);
 }
 
 }  // namespace paddock::image

@@ -23,11 +23,15 @@ BOOST_DESCRIBE_STRUCT(Manifest, (), (version, digest, default_user, warm_up))
 struct Image {
   fs::path folder;
   Manifest manifest;
+  std::string id;  // Its filesystem's UUID, which no other build has, even of the same files.
 
   fs::path manifest_file() const { return folder / "manifest.json"; }
   fs::path disk() const { return folder / "root.ext4"; }
   fs::path kernel() const { return folder / "vmlinux"; }
   fs::path modules() const { return folder / "modules"; }
 };
+
+// Empty unless the folder has a manifest. It blocks.
+std::optional<Image> open_image(fs::path folder);
 
 }  // namespace paddock::image

@@ -9,7 +9,7 @@
 namespace paddock::image {
 
 constexpr std::string_view kBootModules =
-    "virtio_mmio virtio_blk virtio_net overlay virtio_balloon vmw_vsock_virtio_transport";
+    "virtio_mmio virtio_blk virtio_net overlay virtio_balloon vmw_vsock_virtio_transport tcp_diag";
 
 // The ELF inside a compressed x86 kernel. VMMs boot that directly, and far sooner.
 std::string unpack_kernel(std::string_view vmlinuz);

@@ -66,7 +66,8 @@ void enter_private_root(const Spec& spec, std::optional<uid_t> owner) {
   for (std::size_t i = 0; i < all.size(); ++i) place(trees[i], all[i].target, owner);
   if (spec.run_folder_size > 0) {
     fs::create_directory("run");
-    const std::string options = fmt::format("mode=700,nr_inodes=16,size={}", spec.run_folder_size);
+    // With huge pages, a sparse file would seem to have data where nothing was written.
+    const std::string options = fmt::format("mode=700,nr_inodes=16,huge=never,size={}", spec.run_folder_size);
     sys::check(::mount("run", "run", "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC, options.c_str()),
                "mount /run");
     if (owner) sys::check(::chown("run", *owner, *owner), "hand over /run");

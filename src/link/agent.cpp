@@ -53,6 +53,7 @@ Task<> Agent::identify(Identity identity, Deadline deadline) {
     Call call(connection_, method::kIdentify, sys::encode(identity));
     co_await await_reply<Nothing>(call, deadline);
     if (Clock::now() < still_fresh) break;
+    identity.connections_are_lost = false;
   }
 }
 
@@ -65,6 +66,11 @@ Task<bool> Agent::ping(Deadline deadline) {
 Task<> Agent::settle(Deadline deadline) {
   Call call(connection_, method::kSettle, "{}");
   co_await await_reply<Nothing>(call, deadline);
+}
+
+Task<CommandActivity> Agent::activity(Deadline deadline) {
+  Call call(connection_, method::kActivity, "{}");
+  co_return co_await await_reply<CommandActivity>(call, deadline);
 }
 
 Task<std::string> Agent::run(std::vector<std::string> argv, Deadline deadline) {

@@ -19,6 +19,7 @@ class Agent final : public model::Processes {
   Task<bool> ping(Deadline deadline);
   // Returns once the guest has nothing left to do, as a VM should before it is frozen or captured.
   Task<> settle(Deadline deadline);
+  Task<CommandActivity> activity(Deadline deadline);
   // Runs one of our own commands, and returns its output. Throws unless it succeeds.
   Task<std::string> run(std::vector<std::string> argv, Deadline deadline);
 

@@ -40,6 +40,8 @@ class Channel {
   std::optional<Message> receive();
   // True once nothing more will arrive or be sent.
   bool closed() const { return endpoint_ == nullptr; }
+  // Closed by a new epoch, and not by the caller, who may be back.
+  bool was_cut() const { return cut_; }
 
   // Called when a message may have arrived, `unsent` has fallen, or the channel has closed.
   std::function<void()> on_change;
@@ -55,6 +57,7 @@ class Channel {
   std::size_t window_released_ = 0;  // How much at the front of `incoming_` no longer holds the window.
   ByteQueue outgoing_;
   bool finished_ = false;
+  bool cut_ = false;
   bool changed_ = false;
 };
 

@@ -106,6 +106,7 @@ Endpoint::~Endpoint() {
 }
 
 void Endpoint::begin_session() {
+  for (const auto& [stream_id, channel] : channels_) channel->cut_ = true;
   while (!channels_.empty()) remove(channels_.begin()->first);
   calls_.clear();
 

@@ -18,6 +18,7 @@ constexpr std::string_view kGet = "process/get";        // ProcessName -> model:
 constexpr std::string_view kSignal = "process/signal";  // model::SignalRequest -> Nothing
 constexpr std::string_view kInput = "process/input";    // model::InputRequest, `input` -> Nothing
 constexpr std::string_view kPing = "ping";              // Nothing -> Nothing
+constexpr std::string_view kActivity = "activity";      // Nothing -> CommandActivity
 constexpr std::string_view kSettle = "settle";          // Nothing -> Nothing
 }  // namespace method
 
@@ -28,13 +29,23 @@ struct Identity {
   std::string hostname;
   std::optional<std::string> default_user;  // Unset: the one that the snapshot has.
   model::Environment env;
-  std::optional<std::string> authority;  // The egress gateway's certificate, in PEM, to be trusted.
-  bool has_network = false;              // Whether commands get the variables that point at it.
+  std::optional<std::string> authority;    // The egress gateway's certificate, in PEM, to be trusted.
+  bool has_network = false;                // Whether commands get the variables that point at it.
+  bool connections_are_lost = false;       // The guest has a new network, on which none of them goes on.
+  std::optional<std::uint32_t> cpu_limit;  // These two keep commands below the size that the guest booted at.
+  std::uint32_t withheld_mib = 0;
   Time now;
   std::string entropy;
 };
 BOOST_DESCRIBE_STRUCT(Identity, (),
-                      (sandbox_id, hostname, default_user, env, authority, has_network, now, entropy))
+                      (sandbox_id, hostname, default_user, env, authority, has_network, connections_are_lost,
+                       cpu_limit, withheld_mib, now, entropy))
+
+struct CommandActivity {
+  std::optional<std::int64_t>
+      idle_ms;  // Since a command last ran: zero while one does, and unset if none has.
+};
+BOOST_DESCRIBE_STRUCT(CommandActivity, (), (idle_ms))
 
 struct ProcessName {
   std::string process_id;

@@ -1,6 +1,7 @@
 #include "model/limits.h"
 
 #include "sys/files.h"
+#include "sys/ids.h"
 #include "sys/text.h"
 
 namespace paddock::model {
@@ -69,6 +70,25 @@ void validate(const SandboxRequest& request) {
           "may have at most 256 bytes, and no NUL");
   validate_env(request.env);
   validate_metadata(request.metadata);
+  validate(request.idle);
+}
+
+void validate_label(const std::optional<std::string>& label) {
+  require(!label || (!label->empty() && label->size() <= 256 && !has_nul(*label) && sys::is_utf8(*label)),
+          "label", "must have 1 to 256 bytes of UTF-8, and no NUL");
+  require(!sys::is_id(label.value_or(""), "snap_"), "label", "may not be a snapshot's id");
+}
+
+void validate(const Order& order) {
+  validate_label(order.label);
+  require(!order.snapshot || (!order.snapshot->empty() && order.snapshot->size() <= 256), "snapshot_name",
+          "must be a snapshot's id or label");
+  require(!order.fork || (order.fork->count >= 1 && order.fork->count <= kMaxForkCount), "count",
+          fmt::format("must be from 1 to {}", kMaxForkCount));
+  const SnapshotSchedule schedule = order.schedule.value_or(SnapshotSchedule());
+  require(schedule.interval_ms >= 1000 && schedule.interval_ms * 1ms <= std::chrono::days(365), "interval",
+          "must be from a second to a year");
+  require(schedule.keep >= 1 && schedule.keep <= 1000, "keep", "must be from 1 to 1000");
 }
 
 void validate(const Command& command) {

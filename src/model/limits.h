@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "model/sandbox.h"
+#include "model/operation.h"
 
 // The rules for what users send, the same in every API. A violation throws an error that names the field.
 namespace paddock::model {
@@ -13,6 +13,8 @@ bool is_variable_name(std::string_view name);
 
 void validate(const SandboxRequest& request);
 void validate(const Command& command);
+void validate(const Order& order);
+void validate_label(const std::optional<std::string>& label);
 void validate_metadata(const Metadata& metadata);
 
 // Fills in the defaults, and checks the result against the operator's `largest`.

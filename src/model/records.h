@@ -9,24 +9,6 @@
 // What the control plane remembers about requests.
 namespace paddock::model {
 
-enum class OperationKind : std::uint8_t { create_sandbox, update_sandbox, delete_sandbox };
-BOOST_DESCRIBE_ENUM(OperationKind, create_sandbox, update_sandbox, delete_sandbox)
-
-enum class OperationState : std::uint8_t { running, succeeded, failed, canceled };
-BOOST_DESCRIBE_ENUM(OperationState, running, succeeded, failed, canceled)
-
-struct Operation {
-  std::string id;
-  std::string tenant;
-  OperationKind kind = OperationKind::create_sandbox;
-  OperationState state = OperationState::running;
-  std::string sandbox_id;
-  std::optional<std::string> error;
-  Time created_at;
-  std::optional<Time> completed_at;
-};
-BOOST_DESCRIBE_STRUCT(Operation, (), (id, tenant, kind, state, sandbox_id, error, created_at, completed_at))
-
 // A command, and the right to attach to it. Its id is also the process's.
 struct Session {
   std::string id;

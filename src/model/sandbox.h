@@ -6,8 +6,10 @@
 #include <optional>
 #include <string>
 
+#include "model/idle.h"
 #include "model/network.h"
-#include "model/process.h"
+#include "model/snapshot.h"
+#include "model/storage.h"
 #include "sys/json.h"
 
 namespace paddock::model {
@@ -15,23 +17,6 @@ namespace paddock::model {
 // The link's port on engines that have vsock, and the kernel argument that tells the agent to listen there.
 constexpr unsigned kLinkVsockPort = 1;
 constexpr const char* kVsockVariable = "paddock_vsock";
-
-struct Size {
-  std::uint32_t cpus = 2;
-  std::uint32_t memory_mib = 1024;
-  std::uint32_t disk_mib = 20 * 1024;
-
-  auto operator<=>(const Size&) const = default;
-};
-BOOST_DESCRIBE_STRUCT(Size, (), (cpus, memory_mib, disk_mib))
-
-// The parts of a size that a user asked for.
-struct Resources {
-  std::optional<std::int64_t> vcpu;
-  std::optional<std::int64_t> memory_mib;
-  std::optional<std::int64_t> disk_mib;
-};
-BOOST_DESCRIBE_STRUCT(Resources, (), (vcpu, memory_mib, disk_mib))
 
 // Values are strings, whole numbers or booleans.
 using Metadata = std::map<std::string, json::value>;
@@ -43,15 +28,24 @@ struct SandboxRequest {
   Metadata metadata;
   Resources resources;
   NetworkPolicy network;
+  IdlePolicy idle;
+  std::optional<std::string> snapshot_id;  // To begin from, in place of the template.
+  bool with_memory = true;                 // Of that snapshot.
 };
-BOOST_DESCRIBE_STRUCT(SandboxRequest, (), (template_ref, name, env, metadata, resources, network))
+BOOST_DESCRIBE_STRUCT(SandboxRequest, (),
+                      (template_ref, name, env, metadata, resources, network, idle, snapshot_id, with_memory))
 
-enum class SandboxState : std::uint8_t { creating, running, failed, deleting };
-BOOST_DESCRIBE_ENUM(SandboxState, creating, running, failed, deleting)
+// Why an operation was begun.
+enum class Cause : std::uint8_t { requested, idle, access, schedule, expiry };
+BOOST_DESCRIBE_ENUM(Cause, requested, idle, access, schedule, expiry)
 
-inline bool takes_work(SandboxState state) {
-  return state == SandboxState::creating || state == SandboxState::running;
-}
+// Why a sandbox is paused, suspended or stopped.
+struct Stop {
+  OperationKind by = OperationKind::stop_sandbox;
+  Cause cause = Cause::requested;
+  Time at;
+};
+BOOST_DESCRIBE_STRUCT(Stop, (), (by, cause, at))
 
 enum class FailureReason : std::uint8_t {
   start_failed,
@@ -77,33 +71,44 @@ BOOST_DESCRIBE_STRUCT(Failure, (), (reason, message))
 
 // Where and how a node runs a sandbox.
 struct Placement {
-  std::string machine_id;
-  std::string engine;
-  std::optional<std::string> template_digest;  // Unknown while the template is being made.
+  std::string machine_id;  // Empty while all of it is in the store.
+  Origin origin;
   bool from_pool = false;
 };
-BOOST_DESCRIBE_STRUCT(Placement, (), (machine_id, engine, template_digest, from_pool))
+BOOST_DESCRIBE_STRUCT(Placement, (), (machine_id, origin, from_pool))
 
 struct Sandbox {
   std::string id;
   std::string tenant;
   SandboxRequest request;
-  Size size;
+  Size size;  // What it may use. Until its next boot, its VM may be larger.
   SandboxState state = SandboxState::creating;
   std::optional<Failure> failure;
+  std::optional<Stop> stop;
   Placement placement;
+  // What it last stored or began from. With no machine, this is the sandbox. Otherwise the next snapshot
+  // builds on it.
+  std::optional<SavedState> saved;
+  std::optional<SnapshotSchedule> schedule;
+  std::optional<std::string> parent_id;
+  Activity activity;
   Time created_at;
   Time updated_at;
 };
 BOOST_DESCRIBE_STRUCT(Sandbox, (),
-                      (id, tenant, request, size, state, failure, placement, created_at, updated_at))
+                      (id, tenant, request, size, state, failure, stop, placement, saved, schedule, parent_id,
+                       activity, created_at, updated_at))
+
+Needs needs_of(const Sandbox& sandbox);
+Needs needs_of(const Snapshot& snapshot);
 
 struct SandboxFailure {
   std::string tenant;
   std::string sandbox_id;
+  std::string machine_id;
   Failure failure;
 };
-BOOST_DESCRIBE_STRUCT(SandboxFailure, (), (tenant, sandbox_id, failure))
+BOOST_DESCRIBE_STRUCT(SandboxFailure, (), (tenant, sandbox_id, machine_id, failure))
 
 // The error for work sent to a sandbox that cannot take it.
 Error not_running(std::string_view sandbox_id, SandboxState state, const std::optional<Failure>& failure);

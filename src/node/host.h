@@ -3,13 +3,15 @@
 #include <cstddef>
 
 #include "egress/settings.h"
-#include "engine/engine.h"
+#include "node/memory_images.h"
 #include "sys/workers.h"
 
 namespace paddock::node {
 
 struct Settings {
   fs::path machines_folder;
+  fs::path blobs_folder;
+  fs::path pins_folder;
   fs::path cache_folder;
   fs::path agent_program;
 
@@ -20,10 +22,12 @@ struct Settings {
   Duration admission_patience = 5s;
   Duration unload_after = 5min;
   Duration guest_patience = 2min;
+  Duration keep_disks_for = 15min;
   engine::RateLimits rate_limits;
   egress::Settings egress;
-  std::optional<fs::path> authority_file;  // Unset: the gateways' authority lasts as long as the server.
-  std::optional<fs::path> cgroup;          // Where each VM gets a cgroup of its own.
+  std::optional<fs::path> authority_file;      // Unset: the gateways' authority lasts as long as the server.
+  std::optional<fs::path> snapshots_key_file;  // The same.
+  std::optional<fs::path> cgroup;              // Where each VM gets a cgroup of its own.
   // For a server that lives for one command. Otherwise sandboxes outlive the server.
   bool sandboxes_die_with_server = false;
 };
@@ -34,6 +38,7 @@ struct Host {
   sys::Workers& workers;
   engine::Engine& engine;
   Settings settings;
+  MemoryImages memory_images{};
 };
 
 }  // namespace paddock::node

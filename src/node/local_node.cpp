@@ -1,9 +1,8 @@
 #include "node/local_node.h"
 
-#include <set>
 #include <thread>
 
-#include "model/network_rules.h"
+#include "link/wire.h"
 #include "node/resources.h"
 #include "sys/log.h"
 
@@ -13,57 +12,45 @@ namespace {
 using model::SandboxState;
 
 constexpr std::size_t kMaxQueuedCreates = 256;
-constexpr Duration kStartPatience = 2min;
+constexpr Duration kMachineLockPatience = 2min;
 constexpr Duration kTurnPatience = 30min;
 constexpr Duration kRequestStartPatience = 20s;
 
 }  // namespace
 
-struct LocalNode::Resident {
-  explicit Resident(Loop& loop) : life(loop) {}
-
-  void enter(SandboxState state) {
-    record.state = state;
-    changed.notify();
-  }
-
-  model::Sandbox record;  // `creating` also while it is being adopted.
-  sys::Semaphore::Permit memory;
-  std::unique_ptr<Vm> vm;
-  // How often the policy has changed, and how often it had when the guest last got its placeholders.
-  std::uint64_t network_changes = 0;
-  std::uint64_t network_changes_told = 0;
-  bool authority_is_coming = false;
-  Deadline identity_sent;
-  Deadline identity_answered;
-  sys::Event changed;
-  sys::TaskGroup life;
-};
-
 LocalNode::LocalNode(Loop& loop, engine::Engine& engine, sys::Workers& workers, Settings settings)
     : host_{loop, workers, engine, std::move(settings)},
+      storage_(host_),
       memory_mib_(static_cast<std::uint64_t>(static_cast<double>(host_memory_mib()) *
                                              host_.settings.memory_overcommit)),
       restores_(std::uint64_t{2} * std::max(1U, std::thread::hardware_concurrency())),
       gateways_(loop, workers, host_.settings.egress, host_.settings.authority_file),
       templates_(host_),
       pool_(host_, templates_, gateways_.authority_pem()),
+      kept_disks_(host_),
+      services_{storage_, gateways_,
+                [this](model::SandboxFailure failure) {
+                  failures_.push_back(std::move(failure));
+                  failure_added_.notify();
+                }},
       tasks_(loop) {
-  sys::make_private_directory(host_.settings.machines_folder);
+  // Finding out takes a while, and nothing is saved of a sandbox that dies with the server.
+  fit_ = host_.settings.sandboxes_die_with_server ? model::Fit{.engine = engine.name()} : engine.fit();
+  fit_.vmm += fmt::format(", link {}", link::kVersion);
 }
 
 Task<> LocalNode::stop() {
   // First, since a VMM that has not been released when an error unwinds this object is killed.
+  const bool vms_run_on = !host_.settings.sandboxes_die_with_server;
   const auto residents = std::exchange(residents_, {});
-  for (const auto& [id, resident] : residents) {
-    co_await resident->life.stop();
-    if (!host_.settings.sandboxes_die_with_server) co_await resident->vm->release();
-  }
+  for (const auto& [id, resident] : residents) co_await resident->leave(vms_run_on);
+  for (const auto& [id, prepared] : prepared_) co_await prepared.vm->release();  // A record may name it.
   co_await tasks_.stop();
   co_await gateways_.stop();
+  co_await kept_disks_.stop();
   co_await sys::finally(pool_.stop(), templates_.stop());
   for (const auto& [id, resident] : residents) {
-    if (host_.settings.sandboxes_die_with_server) co_await resident->vm->destroy();
+    if (!vms_run_on) co_await resident->vm().destroy();
   }
 }
 
@@ -79,49 +66,66 @@ Task<model::NodeStatus> LocalNode::status() {
 Task<> LocalNode::recover(std::vector<model::Sandbox> sandboxes) {
   std::set<std::string> strays = co_await host_.workers.run([&] {
     std::set<std::string> ids;
-    for (const fs::path& folder : fs::directory_iterator(host_.settings.machines_folder))
-      ids.insert(folder.filename());
+    for (const fs::path& folder : fs::directory_iterator(host_.settings.machines_folder)) {
+      if (folder.filename().native().starts_with("vm_")) ids.insert(folder.filename());
+    }
     return ids;
   });
   for (model::Sandbox& sandbox : sandboxes) {
     const std::string machine_id = sandbox.placement.machine_id;
-    if (sandbox.state == SandboxState::running) {
-      sys::Semaphore::Permit memory = memory_mib_.take(sandbox.size.memory_mib);
-      settle_in(std::move(sandbox), std::make_unique<Vm>(host_, machine_id), std::move(memory),
-                Start::by_adoption);
-      strays.erase(machine_id);
-    } else if (sandbox.state == SandboxState::failed) {
-      strays.erase(machine_id);  // Its disk stays until it is deleted.
+    if (sandbox.state == SandboxState::creating || sandbox.state == SandboxState::deleting ||
+        machine_id.empty())
+      continue;
+    strays.erase(machine_id);
+    if (!model::has_vm(sandbox.state)) {
+      tasks_.spawn(clear_machine(machine_id, true));  // The crash may have come before its VMM's end.
+      continue;
     }
+    sys::Semaphore::Permit memory = memory_mib_.take(sandbox.placement.origin.size.memory_mib);
+    Resident& resident =
+        settle_in(std::move(sandbox), std::make_unique<Vm>(host_, machine_id), std::move(memory));
+    resident.live(resident.adopt());
   }
-  for (const std::string& machine_id : strays) tasks_.spawn(destroy_machine(machine_id));
+  for (const std::string& machine_id : strays) tasks_.spawn(clear_machine(machine_id, false));
   pool_.start();
 }
 
 Task<model::Placement> LocalNode::launch(model::Sandbox sandbox) {
-  templates_.require_known(sandbox.request.template_ref);
-  sys::Semaphore::Permit memory = co_await admit(sandbox.size);
+  const std::optional<model::SavedState> saved = sandbox.saved;
+  if (!saved) templates_.require_known(sandbox.request.template_ref);
+  if (saved && saved->has_memory && sandbox.request.with_memory) require_fit(saved->origin);
+  model::Size size = sandbox.size;
+  if (saved && saved->has_memory && sandbox.request.with_memory) size = saved->origin.size;
+  sys::Semaphore::Permit memory = co_await admit(size);
+
   pool_.make_way();
-  std::unique_ptr<Vm> vm = pool_.take(sandbox.size);
+  std::unique_ptr<Vm> vm = saved ? nullptr : pool_.take(size);
   const bool from_pool = vm != nullptr;
   if (!from_pool) vm = std::make_unique<Vm>(host_);
-  sandbox.placement = {
-      .machine_id = vm->id(),
-      .engine = host_.engine.name(),
-      .template_digest = from_pool ? vm->snapshot()->image.manifest.digest : templates_.digest(),
-      .from_pool = from_pool};
-  const Start start = from_pool ? Start::from_pool : Start::from_snapshot;
-  co_return settle_in(std::move(sandbox), std::move(vm), std::move(memory), start).record.placement;
+  sandbox.placement = {.machine_id = vm->id(),
+                       .origin = {.size = size, .template_digest = templates_.digest()},
+                       .from_pool = from_pool};
+  if (from_pool) sandbox.placement.origin = vm->snapshot()->origin;
+  if (saved) sandbox.placement.origin = saved->origin;
+  sandbox.placement.origin.fit = fit_;
+
+  Resident& resident = settle_in(std::move(sandbox), std::move(vm), std::move(memory));
+  if (from_pool) {
+    resident.live(resident.awaken(false));
+  } else {
+    resident.live(saved ? start_from_saved(resident) : start_from_template(resident));
+  }
+  co_return resident.record().placement;
 }
 
-Task<sys::Semaphore::Permit> LocalNode::admit(model::Size size) {
+Task<sys::Semaphore::Permit> LocalNode::admit(model::Size size, bool may_wait) {
   if (size.memory_mib > memory_mib_.capacity()) {
     throw Error(ErrorKind::failed_precondition,
                 "the sandbox needs {} MiB, and this host admits {} MiB in all", size.memory_mib,
                 memory_mib_.capacity());
   }
   const Duration patience =
-      memory_mib_.waiting() < kMaxQueuedCreates ? host_.settings.admission_patience : 0s;
+      may_wait && memory_mib_.waiting() < kMaxQueuedCreates ? host_.settings.admission_patience : 0s;
   sys::Semaphore::Permit memory = co_await memory_mib_.acquire(size.memory_mib, after(patience));
   if (!memory) {
     throw Error(
@@ -133,121 +137,34 @@ Task<sys::Semaphore::Permit> LocalNode::admit(model::Size size) {
   co_return memory;
 }
 
-LocalNode::Resident& LocalNode::settle_in(model::Sandbox sandbox, std::unique_ptr<Vm> vm,
-                                          sys::Semaphore::Permit memory, Start start) {
-  Resident& resident = *(residents_[sandbox.id] = std::make_shared<Resident>(host_.loop));
-  vm->set_sandbox_id(sandbox.id);
-  resident.record = std::move(sandbox);
-  resident.record.state = SandboxState::creating;
-  resident.memory = std::move(memory);
-  resident.vm = std::move(vm);
-  resident.life.spawn(live(resident, start));
-  return resident;
-}
-
-Task<> LocalNode::live(Resident& resident, Start start) {
-  Vm& vm = *resident.vm;
-  model::Sandbox& record = resident.record;
-  try {
-    if (start == Start::from_pool) co_await start_from_pool(resident);
-    if (start == Start::from_snapshot) co_await start_from_snapshot(resident);
-    if (start == Start::by_adoption) co_await start_by_adoption(resident);
-    resident.enter(SandboxState::running);
-    co_await vm.wait_for_failure(kUntilCancelled);
-  } catch (const std::exception& error) {
-    record.failure = {model::FailureReason::start_failed, error.what()};
-  }
-  if (vm.failure()) record.failure = vm.failure();
-  const model::Failure failure = record.failure.value();
-  log::warning("sandbox {} failed ({}): {}", record.id, sys::name_of(failure.reason), failure.message);
-  gateways_.detach(record.tenant, record.id);
-  // Halted before it is reported, so that no record says `failed` of a VM that still runs.
-  try {
-    co_await vm.halt();
-  } catch (const Error& error) {
-    log::error("cannot end the VMM of sandbox {}: {}", record.id, error.what());
-  }
-  resident.memory.reset();
-  if (record.state != SandboxState::deleting) resident.enter(SandboxState::failed);
-  failures_.push_back({record.tenant, record.id, failure});
-  failure_added_.notify();
-}
-
-Task<> LocalNode::start_from_pool(Resident& resident) {
-  co_await resident.vm->machine().resume();
-  co_await identify(resident);
-  co_await connect_network(resident);
-}
-
-Task<> LocalNode::start_from_snapshot(Resident& resident) {
-  const auto snapshot = co_await templates_.get(resident.record.size);  // Waiting for it takes no turn.
-  const sys::Semaphore::Permit turn = co_await restores_.acquire(1, after(kTurnPatience));
+Task<sys::Semaphore::Permit> LocalNode::take_restore_turn() {
+  sys::Semaphore::Permit turn = co_await restores_.acquire(1, after(kTurnPatience));
   if (!turn) throw Error(ErrorKind::timed_out, "timed out waiting for other sandboxes to start");
-  resident.vm->plan_tap();
-  co_await templates_.restore(*resident.vm, resident.record.size);
-  resident.record.placement.template_digest = resident.vm->snapshot()->image.manifest.digest;
-  co_await identify(resident);
-  co_await connect_network(resident);
+  co_return turn;
 }
 
-Task<> LocalNode::start_by_adoption(Resident& resident) {
-  Vm& vm = *resident.vm;
-  // The crash may have come between the record and the claim, so the claim is made again. A VMM that does
-  // not answer is never given up: it may come back, with the user's work.
-  for (vm.adopt(); !vm.failure();) {
-    try {
-      if (!vm.tap()) co_await connect_network(resident);
-      co_await vm.machine().resume();
-      co_await identify(resident);
-      co_return;
-    } catch (const Error& error) {
-      if (!vm.failure()) log::warning("cannot reach sandbox {} yet: {}", resident.record.id, error.what());
-    }
-    co_await vm.wait_for_failure(after(5s));
-  }
-  throw Error(ErrorKind::internal, "the VM failed while the server was down");
+Resident& LocalNode::settle_in(model::Sandbox sandbox, std::unique_ptr<Vm> vm,
+                               sys::Semaphore::Permit memory) {
+  std::shared_ptr<Resident>& resident = residents_[sandbox.id];
+  resident = std::make_shared<Resident>(services_, std::move(sandbox), std::move(vm), std::move(memory));
+  return *resident;
 }
 
-Task<> LocalNode::identify(Resident& resident) {
-  const model::Sandbox& record = resident.record;
-  link::Identity identity;
-  identity.sandbox_id = record.id;
-  identity.hostname = "sbx-" + record.id.substr(record.id.rfind('-') + 1);
-  identity.env = model::placeholders_of(record.request.network);
-  identity.env.insert(record.request.env.begin(), record.request.env.end());
-  identity.has_network = !record.request.network.rules.empty();
-  if (identity.has_network) identity.authority = gateways_.authority_pem();
-  const std::uint64_t network_changes = resident.network_changes;
-  resident.identity_sent = Clock::now();
-  co_await resident.vm->identify(std::move(identity), after(kStartPatience));
-  resident.identity_answered = Clock::now();
-  resident.network_changes_told = network_changes;
+Task<> LocalNode::start_from_template(Resident& resident) {
+  model::Origin& origin = resident.record().placement.origin;
+  const auto snapshot = co_await templates_.get(origin.size);  // Waiting for it takes no turn.
+  const sys::Semaphore::Permit turn = co_await take_restore_turn();
+  resident.vm().plan_tap();
+  co_await templates_.restore(resident.vm(), origin.size);
+  origin = resident.vm().snapshot()->origin;
+  origin.fit = fit_;
+  co_await resident.awaken(false);
 }
 
-Task<> LocalNode::identify_when_running(Resident& resident) {
-  while (resident.record.state == SandboxState::creating) co_await resident.changed.wait(kUntilCancelled);
-  resident.authority_is_coming = false;
-  if (resident.record.state == SandboxState::running) co_await identify(resident);
-}
-
-Task<> LocalNode::connect_network(Resident& resident) {
-  co_await resident.vm->open_tap();
-  const model::Sandbox& record = resident.record;
-  if (record.state != SandboxState::deleting)
-    gateways_.attach(record.tenant, {record.id, record.request.network}, resident.vm->tap());
-}
-
-Task<> LocalNode::set_network(std::string sandbox_id, model::NetworkPolicy policy) {
-  const auto found = residents_.find(sandbox_id);
-  if (found == residents_.end()) co_return;
-  Resident& resident = *found->second;
-  resident.record.request.network = policy;
-  ++resident.network_changes;
-  // Programs that are running need the authority too, and there may be no next command to bring it.
-  if (!policy.rules.empty() && !resident.vm->has_authority() &&
-      !std::exchange(resident.authority_is_coming, true))
-    resident.life.spawn(identify_when_running(resident));
-  gateways_.update(resident.record.tenant, {std::move(sandbox_id), std::move(policy)});
+Task<> LocalNode::update(model::Sandbox sandbox) {
+  if (const auto found = residents_.find(sandbox.id); found != residents_.end())
+    found->second->update(sandbox);
+  co_return;
 }
 
 Task<> LocalNode::set_secret(std::string tenant, std::string name, std::optional<model::SecretValue> secret) {
@@ -258,7 +175,7 @@ Task<> LocalNode::settle_egress(std::optional<std::string> tenant) {
   return tenant ? gateways_.sync(*tenant) : gateways_.sync_all();
 }
 
-std::shared_ptr<LocalNode::Resident> LocalNode::find(const std::string& sandbox_id) const {
+std::shared_ptr<Resident> LocalNode::find(const std::string& sandbox_id) const {
   const auto resident = residents_.find(sandbox_id);
   if (resident == residents_.end())
     throw model::not_running(sandbox_id, SandboxState::deleting, std::nullopt);
@@ -267,53 +184,77 @@ std::shared_ptr<LocalNode::Resident> LocalNode::find(const std::string& sandbox_
 
 Task<model::StartReport> LocalNode::wait_until_started(std::string sandbox_id, Deadline deadline) {
   const std::shared_ptr<Resident> resident = find(sandbox_id);
-  const model::Sandbox& record = resident->record;
-  while (record.state == SandboxState::creating) {
-    const bool changed = co_await resident->changed.wait(deadline);
-    if (!changed) throw Error(ErrorKind::not_ready, "sandbox {} is not answering yet", sandbox_id);
-  }
-  if (record.state == SandboxState::deleting)
-    throw model::not_running(sandbox_id, record.state, std::nullopt);
-  co_return model::StartReport{record.placement, record.failure, resident->identity_sent,
-                               resident->identity_answered};
+  co_return co_await resident->wait_until_started(deadline);
 }
 
 Task<std::string> LocalNode::progress(std::string sandbox_id) {
   const auto resident = residents_.find(sandbox_id);
-  co_return resident == residents_.end() ? "" : templates_.progress(resident->second->record.size);
+  co_return resident == residents_.end() ? "" : templates_.progress(resident->second->record().size);
 }
 
 Task<std::shared_ptr<model::Processes>> LocalNode::processes(std::string sandbox_id) {
-  const model::StartReport report = co_await wait_until_started(sandbox_id, after(kRequestStartPatience));
-  if (report.failure) throw model::not_running(sandbox_id, SandboxState::failed, report.failure);
-  pool_.make_way();
   const std::shared_ptr<Resident> resident = find(sandbox_id);
-  // Here, and not with the change, which must never wait for a guest.
-  if (resident->network_changes_told != resident->network_changes) co_await identify(*resident);
-  co_return resident->vm->agent();
+  std::shared_ptr<model::Processes> agent = co_await resident->processes(after(kRequestStartPatience));
+  pool_.make_way();
+  co_return agent;
 }
 
-Task<> LocalNode::destroy(model::Sandbox sandbox) {
-  const auto found = residents_.find(sandbox.id);
-  if (found == residents_.end()) {
-    co_await destroy_machine(sandbox.placement.machine_id);
-    co_return;
+Task<model::GuestActivity> LocalNode::activity(std::string sandbox_id, bool with_commands) {
+  const std::shared_ptr<Resident> resident = find(sandbox_id);
+  co_return co_await resident->activity(with_commands);
+}
+
+Task<> LocalNode::pause(std::string sandbox_id) {
+  const std::shared_ptr<Resident> resident = find(sandbox_id);
+  co_await resident->pause();
+}
+
+Task<> LocalNode::resume(std::string sandbox_id) {
+  const std::shared_ptr<Resident> resident = find(sandbox_id);
+  pool_.make_way();
+  co_await resident->resume();
+}
+
+Task<> LocalNode::flush(std::string sandbox_id) {
+  const std::shared_ptr<Resident> resident = find(sandbox_id);
+  co_await resident->flush_even_if_paused();
+}
+
+Task<> LocalNode::retire(model::Sandbox sandbox, SandboxState state) {
+  const std::string& machine_id = sandbox.placement.machine_id;
+  const bool keeps_disk = state == SandboxState::stopped || state == SandboxState::suspended;
+  if (!keeps_disk) co_await kept_disks_.drop(sandbox.id);
+  if (const auto found = residents_.find(sandbox.id); found != residents_.end()) {
+    const std::shared_ptr<Resident> resident = found->second;
+    co_await resident->end(state, keeps_disk);
+    residents_.erase(sandbox.id);
+  } else if (!machine_id.empty()) {
+    co_await clear_machine(machine_id, keeps_disk);
   }
-  const std::shared_ptr<Resident> resident = found->second;
-  const auto lock = co_await machine_locks_.lock(resident->vm->id(), after(kStartPatience));
-  resident->life.cancel();
-  resident->enter(SandboxState::deleting);
-  gateways_.detach(resident->record.tenant, sandbox.id);
-  co_await resident->life.join();
-  co_await resident->vm->destroy();
-  resident->memory.reset();
-  residents_.erase(sandbox.id);
+
+  if (state == SandboxState::suspended)
+    kept_disks_.add(sandbox.id, sandbox.saved.value().manifest, machine_id);
+  if (state != SandboxState::stopped || machine_id.empty()) co_return;
+  const auto hold = storage_.new_hold();
+  co_await storage_.bulk.run([&] {
+    const fs::path folder = host_.settings.machines_folder / machine_id;
+    if (!fs::exists(folder)) return;
+    sys::sync_tree(folder);
+    sys::sync_path(folder.parent_path());
+    try {
+      storage_.pins.pin({.image = sandbox.placement.origin.image}, *hold, true);
+    } catch (const Error& error) {
+      log::warning("sandbox {} needs the cache, as its template cannot be pinned: {}", sandbox.id,
+                   error.what());
+    }
+  });
 }
 
-Task<> LocalNode::destroy_machine(std::string machine_id) {
-  const auto lock = co_await machine_locks_.lock(machine_id, after(kStartPatience));
+Task<> LocalNode::clear_machine(std::string machine_id, bool keeps_disk) {
+  const auto lock = co_await machine_locks_.lock(machine_id, after(kMachineLockPatience));
   Vm vm(host_, machine_id);
-  co_await vm.destroy();
+  Task<> clearing = keeps_disk ? vm.halt(SandboxState::stopped) : vm.destroy();
+  co_await std::move(clearing);
 }
 
 Task<model::SandboxFailure> LocalNode::next_failure() {

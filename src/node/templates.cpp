@@ -2,28 +2,21 @@
 
 #include "image/base.h"
 #include "model/limits.h"
+#include "node/pins.h"
 #include "sys/crypto.h"
+#include "sys/ids.h"
 #include "sys/log.h"
 
 namespace paddock::node {
 namespace {
 
 // Part of every snapshot's name, so a change here makes new ones.
-constexpr int kSnapshotFormat = 1;
+constexpr int kSnapshotFormat = 2;
 constexpr std::size_t kCachedSnapshots = 16;
 constexpr int kMostIdleLoaded = 3;
 
-constexpr const char* kMemoryFile = "memory";
 constexpr const char* kDevicesFile = "devices";
 constexpr const char* kScratchFile = "scratch.ext4";
-
-// A jail can open any descriptor that it is given for writing. Only a seal stops that.
-sys::Fd load_sealed(const fs::path& path) {
-  sys::Fd file = sys::make_memory_file(path.filename().c_str());
-  sys::copy_sparse(sys::open_file(path, O_RDONLY).get(), file.get());
-  sys::seal(file);
-  return file;
-}
 
 Task<> boot_and_capture(Host& host, Vm& vm, const image::Image& image, model::Size size,
                         const fs::path& draft) {
@@ -31,20 +24,26 @@ Task<> boot_and_capture(Host& host, Vm& vm, const image::Image& image, model::Si
   co_await vm.warm_up(image);
   co_await vm.agent()->settle(after(1min));
 
-  const auto create = [&](const char* name) { return sys::open_file(draft / name, O_WRONLY | O_CREAT); };
-  const sys::Fd memory = create(kMemoryFile);
-  fs::permissions(draft / kMemoryFile, fs::perms(0444));  // For jails under other uids.
-  const sys::Fd scratch = create(kScratchFile);
-  // The VMM may get this one, so it is not the cache's.
-  const sys::Fd devices = sys::make_memory_file(kDevicesFile);
-  co_await vm.capture(memory, devices, scratch);
-  co_await host.workers.run([&] { sys::copy_sparse(devices.get(), create(kDevicesFile).get()); });
+  const engine::Capture capture = co_await vm.capture(size);
+  co_await host.workers.run([&] {
+    const auto create = [&](const char* name) { return sys::open_file(draft / name, O_WRONLY | O_CREAT); };
+    const sys::Fd memory = create(kBootMemoryFile);
+    fs::resize_file(draft / kBootMemoryFile, size.memory_mib * kMiB);
+    sys::copy_extents(capture.changed, capture.memory, sys::writer_to(memory));
+    fs::permissions(draft / kBootMemoryFile, fs::perms(0444));  // For jails under other uids.
+    sys::copy_sparse(sys::open_file(vm.folder().scratch_disk(), O_RDONLY).get(), create(kScratchFile).get());
+    sys::write_file(draft / kDevicesFile, capture.devices);
+    // No two boots leave the same memory, so what lies on this one must not mistake another for it.
+    sys::write_file(draft / kBootIdFile, sys::random_hex(16));
+  });
 }
 
 }  // namespace
 
 Templates::Templates(Host& host)
-    : host_(host), cache_(host.workers, host.settings.cache_folder / "snapshots"), tasks_(host.loop) {
+    : host_(host),
+      cache_(host.workers, host.settings.cache_folder / kBootSnapshotsFolder),
+      tasks_(host.loop) {
   if (const auto image = image::find_base_image(host.settings.cache_folder)) digest_ = image->manifest.digest;
 }
 
@@ -84,7 +83,7 @@ std::string Templates::progress(model::Size size) const {
 
 Task<> Templates::restore(Vm& vm, model::Size size) {
   std::shared_ptr<const BootSnapshot> snapshot = co_await get(size);
-  const auto& memory_file = snapshot->memory.memory_file;
+  const auto& memory_file = snapshot->memory->memory_file;
   const bool still_cached = fs::exists(snapshot->image.disk()) && (!memory_file || fs::exists(*memory_file));
   if (!still_cached) {
     unload(snapshot.get());
@@ -122,13 +121,12 @@ Task<std::shared_ptr<const BootSnapshot>> Templates::load(model::Size size, Entr
     entry.progress = progress;
   };
   const auto snapshot = std::make_shared<BootSnapshot>();
-  snapshot->size = size;
   snapshot->image =
       co_await image::get_base_image(host_.loop, host_.workers, host_.settings.cache_folder, report);
   digest_ = snapshot->image.manifest.digest;
 
   const std::string name = co_await host_.workers.run([&] {
-    return sys::sha256_hex(fmt::format("{} {} {} {} {}", kSnapshotFormat,
+    return sys::sha256_hex(fmt::format("{} {} {} {} {} {}", kSnapshotFormat, snapshot->image.id,
                                        sys::encode(snapshot->image.manifest), sys::encode(size),
                                        host_.engine.fingerprint(),
                                        sys::sha256_hex(sys::read_file(host_.settings.agent_program))))
@@ -143,13 +141,18 @@ Task<std::shared_ptr<const BootSnapshot>> Templates::load(model::Size size, Entr
   };
   const fs::path folder = co_await cache_.get(name, make, booting);
   co_await host_.workers.run([&] {
-    engine::MemoryImage& image = snapshot->memory;
-    if (host_.engine.maps_read_only_files()) image.memory_file = folder / kMemoryFile;
-    image.memory =
-        image.memory_file ? sys::open_file(*image.memory_file, O_RDONLY) : load_sealed(folder / kMemoryFile);
-    image.devices = load_sealed(folder / kDevicesFile);
+    snapshot->origin = {.size = size,
+                        .template_digest = snapshot->image.manifest.digest,
+                        .image = pin_name_of(snapshot->image),
+                        .boot = pin_name_of_entry(folder).value()};
+    snapshot->devices = std::make_shared<const sys::Fd>(
+        sys::make_sealed_file(kDevicesFile, sys::read_file(folder / kDevicesFile)));
     snapshot->scratch_disk = sys::open_file(folder / kScratchFile, O_RDONLY);
   });
+  const MemoryImages::Loader load_memory = [&] {
+    return host_.workers.run([&] { return load_memory_image(host_.engine, folder / kBootMemoryFile); });
+  };
+  snapshot->memory = co_await host_.memory_images.get(snapshot->origin.boot.value(), load_memory);
   co_await cache_.prune(kCachedSnapshots);
   co_return snapshot;
 }
@@ -160,7 +163,7 @@ Task<> Templates::capture(const image::Image& image, model::Size size, fs::path 
 }
 
 Task<> Templates::unload_when_idle(std::shared_ptr<Entry> entry) {
-  const sys::Fd& memory = entry->snapshot->memory.memory;
+  const sys::Fd& memory = entry->snapshot->memory->memory;
   const std::uint64_t size_at_load = sys::allocated_bytes(memory);
   const auto is_idle = [](const auto& other) { return other.second->snapshot && other.second->users == 0; };
   for (bool keep = true; keep;) {

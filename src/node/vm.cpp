@@ -22,70 +22,64 @@ Vm::Vm(Host& host, std::string id)
     : host_(host),
       id_(id.empty() ? sys::make_id("vm_") : std::move(id)),
       sandbox_id_(id_),
-      folder_(host.settings.machines_folder / id_),
+      folder_{host.settings.machines_folder / id_},
       connection_(std::make_shared<link::Connection>()),
       agent_(std::make_shared<link::Agent>(connection_)),
+      tap_(host.loop, host.workers, folder_.names()),
       supervision_(host.loop) {}
 
 engine::MachineSpec Vm::spec_for(const image::Image& image, model::Size size) const {
-  return {.folder = folder_,
+  return {.folder = folder_.path,
           .size = size,
           .template_disk = image.disk(),
-          .scratch_disk = scratch_disk(),
+          .scratch_disk = folder_.scratch_disk(),
           .dies_with_server = host_.settings.sandboxes_die_with_server,
           .cgroup = host_.settings.cgroup ? std::optional(*host_.settings.cgroup / id_) : std::nullopt};
 }
 
 Task<> Vm::boot(const image::Image& image, model::Size size) {
-  const engine::BootFiles files{.kernel = image.kernel(), .initramfs = folder_ / "initramfs"};
+  const engine::BootFiles files{.kernel = image.kernel(), .initramfs = folder_.path / "initramfs"};
   co_await host_.workers.run([&] {
-    sys::make_private_directory(folder_);
-    image::make_scratch_disk(scratch_disk(), size.disk_mib * kMiB);
+    sys::make_private_directory(folder_.path);
+    if (!fs::exists(folder_.scratch_disk()))
+      image::make_scratch_disk(folder_.scratch_disk(), size.disk_mib * kMiB);
     sys::write_file(files.initramfs, image::make_initramfs(host_.settings.agent_program, image.modules()));
     fs::permissions(files.initramfs, fs::perms(0444));
   });
-  supervise(co_await host_.engine.boot(spec_for(image, size), files));
+  supervise(co_await host_.engine.boot(spec_for(image, size), files), false);
 }
 
 Task<> Vm::restore(std::shared_ptr<const BootSnapshot> snapshot) {
   snapshot_ = std::move(snapshot);
   co_await host_.workers.run([&] {
-    sys::make_private_directory(folder_);
-    sys::copy_sparse(snapshot_->scratch_disk.get(), sys::open_file(scratch_disk(), O_WRONLY | O_CREAT).get());
+    sys::make_private_directory(folder_.path);
+    sys::copy_sparse(snapshot_->scratch_disk.get(),
+                     sys::open_file(folder_.scratch_disk(), O_WRONLY | O_CREAT).get());
   });
-  engine::MachineSpec spec = spec_for(snapshot_->image, snapshot_->size);
-  if (wants_tap_) spec.on_launch = [this](const sys::Process& vmm) { begin_tap(vmm); };
-  supervise(co_await host_.engine.restore(std::move(spec), snapshot_->memory));
+  co_await start(*snapshot_, false);
+}
+
+Task<> Vm::start(const Seed& seed, bool stays_paused) {
+  memory_ = seed.memory;
+  engine::MachineSpec spec = spec_for(seed.image, seed.origin.size);
+  if (wants_tap_) spec.on_launch = [this](const sys::Process& vmm) { tap_.begin(vmm); };
+  spec.patch = seed.patch;
+  spec.stays_paused = stays_paused;
+  supervise(co_await host_.engine.restore(std::move(spec), *seed.memory, *seed.devices), stays_paused);
 }
 
 void Vm::adopt() {
-  if (auto machine = engine::adopt_machine(host_.loop, host_.workers, folder_)) {
-    supervise(std::move(machine));
+  if (auto machine = engine::adopt_machine(host_.loop, host_.workers, folder_.path)) {
+    supervise(std::move(machine), true);
   } else {
     fail({model::FailureReason::vmm_exited,
           "the VMM ended, or the host restarted, while the server was down"});
   }
 }
 
-Task<> Vm::open_tap() {
-  if (!tap_ && !making_tap_) begin_tap(machine_->process());
-  while (making_tap_) co_await tap_made_.wait(kUntilCancelled);  // The helper has a deadline.
-  if (!tap_) throw Error(tap_error_.value());
-}
-
-void Vm::begin_tap(const sys::Process& vmm) {
-  supervision_.spawn(make_tap(vmm.copy_pidfd()));
-  making_tap_ = true;
-}
-
-Task<> Vm::make_tap(sys::Fd vmm) {
-  try {
-    tap_ = co_await egress::open_tap(host_.workers, std::move(vmm), folder_ / "names");
-  } catch (const Error& error) {
-    tap_error_ = error;
-  }
-  making_tap_ = false;
-  tap_made_.notify();
+engine::Machine& Vm::machine() {
+  if (!machine_) throw model::not_running(sandbox_id_, model::SandboxState::failed, failure_);
+  return *machine_;
 }
 
 Task<> Vm::identify(link::Identity identity, Deadline deadline) {
@@ -95,22 +89,25 @@ Task<> Vm::identify(link::Identity identity, Deadline deadline) {
   has_authority_ = has_authority_ || brings_authority;
 }
 
-Task<> Vm::warm_up(const image::Image& image, std::optional<std::string> authority) {
-  const Deadline deadline = after(kWarmUpPatience);
+Task<> Vm::greet(const image::Image& image, std::optional<std::string> authority) {
   link::Identity identity;
+  identity.sandbox_id = sys::make_id("warm_");
   identity.hostname = "sandbox";
   identity.default_user = image.manifest.default_user;
   identity.has_network = authority.has_value();
   identity.authority = std::move(authority);
-  identity.sandbox_id = sys::make_id("warm_");
-  co_await identify(identity, deadline);
+  return identify(std::move(identity), after(kWarmUpPatience));
+}
+
+Task<> Vm::warm_up(const image::Image& image, std::optional<std::string> authority) {
+  const Deadline deadline = after(kWarmUpPatience);
+  co_await greet(image, authority);
   for (const auto& argv : image.manifest.warm_up) co_await agent_->run(argv, deadline);
   co_await agent_->settle(deadline);
 
   // A claim, rehearsed until the guest reuses pages that the host has already copied for it.
   for (int round = 0; round < kRehearsals && !image.manifest.warm_up.empty(); ++round) {
-    identity.sandbox_id = sys::make_id("warm_");
-    co_await identify(identity, deadline);
+    co_await greet(image, authority);
     co_await agent_->run(image.manifest.warm_up.back(), deadline);
   }
 }
@@ -119,42 +116,42 @@ void Vm::set_held(bool held) {
   if (machine_) machine_->set_held(held);
 }
 
-void Vm::supervise(std::unique_ptr<engine::Machine> machine) {
+void Vm::supervise(std::unique_ptr<engine::Machine> machine, bool paused) {
   machine_ = std::move(machine);
-  connect_link();
+  paused_ = paused;
+  if (!paused) link_.emplace(host_.loop).spawn(carry_link());
   supervision_.spawn(watch_machine());
   supervision_.spawn(watch_agent());
 }
 
-void Vm::connect_link() { link_.emplace(host_.loop).spawn(carry_link()); }
-
-Task<> Vm::stop_supervising() {
+Task<> Vm::cut_link() {
   if (link_) co_await link_->stop();
-  co_await supervision_.stop();
+  link_.reset();
 }
 
-Task<> Vm::capture(const sys::Fd& memory, const sys::Fd& devices, const sys::Fd& scratch) {
-  capturing_ = true;
-  co_await link_->stop();
-  co_await sys::finally(save(memory, devices, scratch), carry_on());
+Task<> Vm::pause() {
+  paused_ = true;
+  ++pauses_;
+  return machine().pause();
 }
 
-Task<> Vm::save(const sys::Fd& memory, const sys::Fd& devices, const sys::Fd& scratch) {
-  co_await machine_->pause();
-  co_await machine_->capture(memory, devices);
-  co_await host_.workers.run(
-      [&] { sys::copy_sparse(sys::open_file(scratch_disk(), O_RDONLY).get(), scratch.get()); });
+// A link that was cut is made again only now: a guest that found it there on waking could hang.
+Task<> Vm::resume() {
+  co_await machine().resume();
+  paused_ = false;
+  ++pauses_;
+  if (!link_) link_.emplace(host_.loop).spawn(carry_link());
 }
 
-Task<> Vm::carry_on() {
-  capturing_ = false;
-  try {
-    co_await machine_->resume();
-    connect_link();
-  } catch (const Error& error) {
-    fail({model::FailureReason::vmm_exited,
-          fmt::format("the VMM cannot go on after a capture: {}", error.what())});
-  }
+Task<engine::Capture> Vm::capture(model::Size size) {
+  paused_ = true;
+  co_await cut_link();  // A stopped VMM still changes the guest's memory when the link is read.
+  co_await pause();
+  engine::Capture capture = co_await machine().capture(size);
+  const sys::Extents overlay =
+      co_await host_.workers.run([&] { return sys::read_extents(folder_.overlay()); });
+  capture.changed = sys::unite(capture.changed, overlay);
+  co_return capture;
 }
 
 Task<> Vm::carry_link() {
@@ -179,10 +176,11 @@ Task<> Vm::watch_agent() {
   const Duration interval = host_.settings.guest_patience / (kMostMisses + 1);
   for (int misses = 0; !failure_;) {
     if (misses == 0) co_await sys::sleep_until(after(interval));
-    if (misses == 0 && !connection_->has_calls()) continue;
+    if (misses == 0 && (paused_ || !connection_->has_calls())) continue;
     try {
+      const std::uint64_t pauses = pauses_;
       const bool answered = co_await agent_->ping(after(interval));
-      misses = answered || capturing_ ? 0 : misses + 1;
+      misses = answered || paused_ || pauses_ != pauses ? 0 : misses + 1;
       if (misses == 0) continue;
       const std::string console = co_await machine_->console();
       if (misses == kMostMisses) fail(engine::explain_guest_silence(console));
@@ -204,27 +202,39 @@ Task<bool> Vm::wait_for_failure(Deadline deadline) {
   co_return failure_.has_value();
 }
 
-Task<> Vm::halt() {
-  connection_->close(model::not_running(sandbox_id_, model::SandboxState::deleting, std::nullopt));
-  co_await stop_supervising();
+Task<> Vm::end_machine(model::SandboxState state) {
+  connection_->close(model::not_running(sandbox_id_, state, std::nullopt));
+  co_await cut_link();
+  co_await supervision_.stop();
+  if (!machine_) machine_ = engine::adopt_machine(host_.loop, host_.workers, folder_.path);
   if (machine_) co_await sys::shield(machine_->kill());
   machine_.reset();
-  tap_.reset();
+  co_await tap_.close();
+  snapshot_.reset();
+  host_.workers.let_go(std::move(memory_));  // The last to let go of an image frees it.
   if (host_.settings.cgroup)
     co_await host_.workers.run([&] { jail::remove_cgroup(*host_.settings.cgroup / id_); });
-  snapshot_.reset();
 }
 
-Task<> Vm::destroy() {
-  if (!machine_)
-    machine_ =
-        engine::adopt_machine(host_.loop, host_.workers, folder_);  // What a crash or a failed start left.
-  co_await halt();
-  co_await host_.workers.run([&] { fs::remove_all(folder_); });
+Task<> Vm::halt(model::SandboxState state) {
+  co_await end_machine(state);
+  co_await host_.workers.run([&] {
+    std::error_code absent;
+    for (const fs::path& file : fs::directory_iterator(folder_.path, absent)) {
+      if (file != folder_.scratch_disk() && file != folder_.names()) fs::remove(file);
+    }
+  });
+}
+
+Task<> Vm::destroy(model::SandboxState state) {
+  co_await end_machine(state);
+  co_await host_.workers.run([&] { fs::remove_all(folder_.path); });
 }
 
 Task<> Vm::release() {
-  co_await stop_supervising();
+  co_await cut_link();
+  co_await supervision_.stop();
+  co_await tap_.close();
   if (machine_) co_await machine_->release();
 }
 

@@ -1,101 +1,119 @@
 #pragma once
 
-#include <memory>
-#include <optional>
-
-#include "egress/tap.h"
 #include "image/image.h"
 #include "link/agent.h"
 #include "node/host.h"
+#include "node/vm_tap.h"
 
 namespace paddock::node {
 
-// A template that has booted at one size, loaded and ready to be cloned.
-struct BootSnapshot {
+// What a VM is restored from, but for its disk.
+struct Seed {
   image::Image image;
-  model::Size size;
-  engine::MemoryImage memory;
+  model::Origin origin;
+  std::shared_ptr<const engine::MemoryImage> memory;
+  std::shared_ptr<const sys::Fd> devices;
+  std::function<Task<>(const sys::Writer&)> patch;  // As in `engine::MachineSpec`.
+};
+
+// A template that has booted at one size, loaded and ready to be cloned.
+struct BootSnapshot : Seed {
   sys::Fd scratch_disk;  // As it was at the capture.
 };
 
+// The files in a VM's folder that are ours and not its engine's.
+struct VmFolder {
+  fs::path path;
+
+  fs::path scratch_disk() const { return path / "scratch.ext4"; }
+  fs::path names() const { return path / "names"; }
+  // Where the image that the VM maps differs from its booted template.
+  fs::path overlay() const { return path / "overlay.extents"; }
+};
+
 // One VM with all that belongs to it on this host: its folder, its VMM and its link. Whoever makes one
-// ends it with `destroy` or `release`, also after a failed start.
+// ends it with `destroy`, `halt` or `release`, also after a failed start.
 class Vm {
  public:
   // A new id, unless this stands for a folder that exists.
   explicit Vm(Host& host, std::string id = "");
 
   const std::string& id() const { return id_; }
-  fs::path scratch_disk() const { return folder_ / "scratch.ext4"; }
+  const VmFolder& folder() const { return folder_; }
 
+  // From the disk in its folder, which is made if there is none.
   Task<> boot(const image::Image& image, model::Size size);
   Task<> restore(std::shared_ptr<const BootSnapshot> snapshot);
-  // Takes over the VMM that an earlier server left, or fails at once if it is gone.
+  // Its folder has the disk. It stays paused.
+  Task<> load(const Seed& seed) { return start(seed, true); }
+  // Takes over the VMM that an earlier server left, or fails at once if it is gone. Pause or resume it next.
   void adopt();
-
-  // These need a VM that has been started.
-  engine::Machine& machine() { return *machine_; }
-  const std::shared_ptr<link::Agent>& agent() const { return agent_; }
-  // Until a gateway reads `tap`, the guest's traffic goes nowhere.
-  Task<> open_tap();
   // Before a restore: the tap is then opened while the VMM loads.
   void plan_tap() { wants_tap_ = true; }
-  const std::shared_ptr<const egress::TapSockets>& tap() const { return tap_; }
+
+  // These need a VM that has been started.
+  engine::Machine& machine();
+  const std::shared_ptr<link::Agent>& agent() const { return agent_; }
+  Task<> open_tap() { return tap_.open(machine().process()); }
+  const std::shared_ptr<const egress::TapSockets>& tap() const { return tap_.sockets(); }
   // Leaves out the authority if this guest has it already.
   Task<> identify(link::Identity identity, Deadline deadline);
   bool has_authority() const { return has_authority_; }
-  // Runs the template's usual programs, and leaves the guest idle.
+  // Returns once the agent of a guest that has booted answers.
+  Task<> greet(const image::Image& image, std::optional<std::string> authority = std::nullopt);
+  // The same, and then runs the template's usual programs, and leaves the guest idle.
   Task<> warm_up(const image::Image& image, std::optional<std::string> authority = std::nullopt);
-  // Saves it at one moment, and lets it go on. `memory` holds what it was restored from or last captured
-  // into, if anything; the other two are empty. Calls to the agent carry on afterwards.
-  Task<> capture(const sys::Fd& memory, const sys::Fd& devices, const sys::Fd& scratch);
 
-  // Null before a restore.
+  // Calls to the agent wait meanwhile, and carry on afterwards.
+  Task<> pause();
+  Task<> resume();
+  bool is_paused() const { return paused_; }
+  // Pauses it. What has changed is relative to its booted template.
+  Task<engine::Capture> capture(model::Size size);
+
+  // Null unless `restore` started it.
   const BootSnapshot* snapshot() const { return snapshot_.get(); }
   void set_held(bool held);
+
   // What errors call this VM.
   void set_sandbox_id(std::string sandbox_id) { sandbox_id_ = std::move(sandbox_id); }
-
   const std::optional<model::Failure>& failure() const { return failure_; }
+  void fail(model::Failure failure);
   // Returns whether it has failed.
   Task<bool> wait_for_failure(Deadline deadline);
 
-  // Ends the VMM and keeps the disk.
-  Task<> halt();
-  Task<> destroy();
+  // Ends the VMM, also one that a crash has left, and keeps what a boot needs. Calls to the agent learn that
+  // the sandbox is now in `state`.
+  Task<> halt(model::SandboxState state);
+  Task<> destroy(model::SandboxState state = model::SandboxState::deleting);
   // Leaves it running for the next server.
   Task<> release();
 
  private:
   engine::MachineSpec spec_for(const image::Image& image, model::Size size) const;
-  void supervise(std::unique_ptr<engine::Machine> machine);
-  void begin_tap(const sys::Process& vmm);
-  Task<> make_tap(sys::Fd vmm);
-  void connect_link();
-  Task<> stop_supervising();
-  Task<> save(const sys::Fd& memory, const sys::Fd& devices, const sys::Fd& scratch);
-  Task<> carry_on();
+  Task<> start(const Seed& seed, bool stays_paused);
+  void supervise(std::unique_ptr<engine::Machine> machine, bool paused);
+  Task<> cut_link();
+  Task<> end_machine(model::SandboxState state);
   Task<> carry_link();
   Task<> watch_machine();
   Task<> watch_agent();
-  void fail(model::Failure failure);
 
   Host& host_;
   std::string id_;
   std::string sandbox_id_;
-  fs::path folder_;
+  VmFolder folder_;
   std::shared_ptr<const BootSnapshot> snapshot_;
+  std::shared_ptr<const engine::MemoryImage> memory_;  // So that others find it loaded.
   std::unique_ptr<engine::Machine> machine_;
   std::shared_ptr<link::Connection> connection_;
   std::shared_ptr<link::Agent> agent_;
-  std::shared_ptr<const egress::TapSockets> tap_;
+  VmTap tap_;
   bool wants_tap_ = false;
-  bool making_tap_ = false;
-  std::optional<Error> tap_error_;
-  sys::Event tap_made_;
   bool has_authority_ = false;
+  bool paused_ = false;
+  std::uint64_t pauses_ = 0;  // And resumes.
   std::optional<model::Failure> failure_;
-  bool capturing_ = false;
   sys::Event failed_;
   std::optional<sys::TaskGroup> link_;
   sys::TaskGroup supervision_;

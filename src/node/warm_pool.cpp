@@ -80,7 +80,7 @@ Task<> WarmPool::prepare(Vm& vm) {
   co_await templates_.restore(vm, size_);
   co_await vm.warm_up(vm.snapshot()->image, authority_);
   co_await vm.open_tap();
-  co_await vm.machine().pause();
+  co_await vm.pause();
 }
 
 Task<> WarmPool::hold_during_requests(Vm& vm) {

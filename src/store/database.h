@@ -32,6 +32,8 @@ class Database {
  public:
   virtual ~Database() = default;
 
+  // The bytes that it takes on disk.
+  virtual Task<std::uint64_t> size() = 0;
   virtual Task<std::vector<Row>> query(Statement statement) = 0;
   // All or nothing. False if a statement that must change a row did not.
   virtual Task<bool> commit(std::vector<Statement> statements, Durability durability) = 0;

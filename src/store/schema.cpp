@@ -7,7 +7,7 @@ namespace {
 
 // Entry i takes version i to i + 1. A released entry never changes. Times are microseconds since 1970,
 // and a `body` is the record's JSON.
-constexpr std::array<std::string_view, 2> kMigrations{R"(
+constexpr std::array<std::string_view, 3> kMigrations{R"(
   CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 
   CREATE TABLE api_keys (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, hash TEXT NOT NULL UNIQUE);
@@ -38,7 +38,18 @@ constexpr std::array<std::string_view, 2> kMigrations{R"(
   CREATE INDEX egress_log_by_tenant ON egress_log (tenant, seq);
   CREATE INDEX egress_log_by_sandbox ON egress_log (tenant, sandbox_id, seq);
   CREATE INDEX egress_log_by_verdict ON egress_log (tenant, verdict, seq);
-  CREATE INDEX egress_log_by_both ON egress_log (tenant, sandbox_id, verdict, seq))"};
+  CREATE INDEX egress_log_by_both ON egress_log (tenant, sandbox_id, verdict, seq))",
+                                                      R"(
+  ALTER TABLE sandboxes ADD COLUMN needs TEXT;
+  CREATE TABLE snapshots (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, sandbox_id TEXT, created_at BIGINT NOT NULL,
+                          retention TEXT NOT NULL, label TEXT, needs TEXT NOT NULL, body TEXT NOT NULL);
+  CREATE INDEX snapshots_by_tenant ON snapshots (tenant, created_at, id);
+  CREATE INDEX snapshots_by_sandbox ON snapshots (sandbox_id, tenant, created_at, id);
+  CREATE INDEX snapshots_by_age ON snapshots (created_at);
+  CREATE TABLE events (sandbox_id TEXT NOT NULL, position BIGINT NOT NULL, tenant TEXT NOT NULL,
+                       operation_id TEXT, sequence BIGINT NOT NULL, body TEXT NOT NULL);
+  CREATE INDEX events_by_sandbox ON events (sandbox_id, position);
+  CREATE INDEX events_by_age ON events (position))"};
 
 }  // namespace
 

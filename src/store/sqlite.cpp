@@ -29,6 +29,16 @@ class Sqlite final : public Database {
     restore_reserve();
   }
 
+  Task<std::uint64_t> size() override {
+    co_return co_await thread_.run([&] {
+      const std::string file = sqlite3_db_filename(connection_.get(), "main");
+      std::uint64_t bytes = 0;
+      for (const fs::path& part : {fs::path(file), fs::path(file + "-wal"), reserve_})
+        bytes += fs::exists(part) ? fs::file_size(part) : 0;
+      return bytes;
+    });
+  }
+
   Task<std::vector<Row>> query(Statement statement) override {
     co_return co_await thread_.run([&] { return execute(statement); });
   }

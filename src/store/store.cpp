@@ -4,6 +4,8 @@ namespace paddock::store {
 namespace {
 
 Value column(Time time) { return time.time_since_epoch().count(); }
+Value column(const std::optional<std::string>& text) { return text ? Value(*text) : Value(); }
+
 Time time_of(const Value& value) { return Time(Time::duration(std::get<std::int64_t>(value))); }
 const std::string& text_of(const Value& value) { return std::get<std::string>(value); }
 
@@ -27,6 +29,12 @@ model::Session session_from(const Row& row) {
   if (const auto* pending = std::get_if<std::string>(&row.at(3)))
     session.pending = sys::decode<model::Command>(*pending);
   return session;
+}
+
+model::Event event_from(const Row& row) {
+  auto event = from_body<model::Event>(row);
+  event.position = std::get<std::int64_t>(row.at(1));
+  return event;
 }
 
 RememberedRequest request_from(const Row& row) { return {text_of(row.at(0)), text_of(row.at(1))}; }
@@ -57,14 +65,15 @@ Changes& Changes::append(Statement statement) {
 
 Changes& Changes::put(const model::Sandbox& sandbox) {
   return append(
-      {"INSERT INTO sandboxes VALUES ($1, $2, $3, $4, $5) ON CONFLICT (id) DO UPDATE SET state = $4, body = "
-       "$5",
+      {"INSERT INTO sandboxes VALUES ($1, $2, $3, $4, $5, $6) "
+       "ON CONFLICT (id) DO UPDATE SET state = $4, body = $5, needs = $6",
        {sandbox.id, sandbox.tenant, column(sandbox.created_at), std::string(sys::name_of(sandbox.state)),
-        sys::encode(sandbox)}});
+        sys::encode(sandbox), sys::encode(model::needs_of(sandbox))}});
 }
 
 Changes& Changes::remove(const model::Sandbox& sandbox) {
   append({"DELETE FROM sessions WHERE sandbox_id = $1", {sandbox.id}});
+  keep_newest_rolling(sandbox, 0);
   return append({"DELETE FROM sandboxes WHERE id = $1", {sandbox.id}});
 }
 
@@ -76,10 +85,58 @@ Changes& Changes::put(const model::Operation& operation) {
         sys::encode(operation)}});
 }
 
+// A position is the time, unless that would not come after the last. So they are in the order of their
+// commits.
+Changes& Changes::add(const std::string& tenant, const std::string& sandbox_id, const model::Event& event) {
+  return append(
+      {"INSERT INTO events VALUES ($1, coalesce((SELECT max(position) + 1 FROM events "
+       "WHERE sandbox_id = $1 AND position >= $2), $2), $3, $4, $5, $6)",
+       {sandbox_id, column(event.created_at), tenant, column(event.operation_id), event.sequence,
+        sys::encode(event)}});
+}
+
+Changes& Changes::retract_end(const model::Operation& operation) {
+  return append(
+      {"DELETE FROM events WHERE sandbox_id = $1 AND position >= $2 AND operation_id = $3 AND sequence > $4",
+       {operation.sandbox_id, column(operation.created_at), operation.id, operation.events}});
+}
+
+Changes& Changes::add(const model::Snapshot& snapshot) {
+  return append({"INSERT INTO snapshots VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+                 {snapshot.id, snapshot.tenant, column(snapshot.sandbox_id), column(snapshot.created_at),
+                  std::string(sys::name_of(snapshot.retention)), column(snapshot.label),
+                  sys::encode(model::needs_of(snapshot)), sys::encode(snapshot)}});
+}
+
+Changes& Changes::update(const model::Snapshot& snapshot) {
+  return append({.sql = "UPDATE snapshots SET retention = $2, label = $3, body = $4 WHERE id = $1",
+                 .parameters = {snapshot.id, std::string(sys::name_of(snapshot.retention)),
+                                column(snapshot.label), sys::encode(snapshot)},
+                 .must_change = true});
+}
+
+Changes& Changes::require(const model::Snapshot& snapshot) {
+  return append({.sql = "UPDATE snapshots SET needs = needs WHERE id = $1",
+                 .parameters = {snapshot.id},
+                 .must_change = true});
+}
+
+Changes& Changes::remove(const model::Snapshot& snapshot) {
+  return append({"DELETE FROM snapshots WHERE id = $1", {snapshot.id}});
+}
+
+Changes& Changes::keep_newest_rolling(const model::Sandbox& sandbox, std::int64_t kept) {
+  return append(
+      {"DELETE FROM snapshots WHERE sandbox_id = $1 AND retention = 'rolling' AND id NOT IN "
+       "(SELECT id FROM snapshots WHERE sandbox_id = $1 AND retention = 'rolling' "
+       "ORDER BY created_at DESC LIMIT $2)",
+       {sandbox.id, kept}});
+}
+
 Changes& Changes::add(const model::Session& session) {
   return append(
       {.sql = "INSERT INTO sessions SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9 FROM sandboxes "
-              "WHERE id = $3 AND tenant = $2 AND state IN ('creating', 'running')",
+              "WHERE id = $3 AND tenant = $2 AND state <> 'deleting'",
        .parameters = {session.id, session.tenant, session.sandbox_id, sys::encode(session.pending),
                       session.token_hash, column(session.token_expires_at), column(session.created_at),
                       column(session.updated_at), column(session.expires_at)},
@@ -151,6 +208,19 @@ Changes& Changes::purge_egress(Time before) {
        {column(before)}});
 }
 
+Changes& Changes::purge_events(Time before) {
+  return append(
+      {"DELETE FROM events WHERE position IN (SELECT position FROM events WHERE position < $1 LIMIT 10000)",
+       {column(before)}});
+}
+
+Changes& Changes::purge_snapshots(Time before) {
+  return append(
+      {.sql = "DELETE FROM snapshots WHERE id IN (SELECT id FROM snapshots WHERE created_at < $1 LIMIT 2000)",
+       .parameters = {column(before)},
+       .must_change = true});
+}
+
 Changes& Changes::purge(Time now, Time operations_before) {
   append({"DELETE FROM sessions WHERE id IN (SELECT id FROM sessions WHERE expires_at < $1 LIMIT 2000)",
           {column(now)}});
@@ -177,8 +247,8 @@ Task<std::optional<model::Sandbox>> Store::find_sandbox(const std::string& tenan
                     {"SELECT body FROM sandboxes WHERE id = $2 AND tenant = $1", {tenant, id}});
 }
 
-Task<std::vector<model::Sandbox>> Store::list_sandboxes(const std::string& tenant,
-                                                        const SandboxPosition& after, std::int64_t limit) {
+Task<std::vector<model::Sandbox>> Store::list_sandboxes(const std::string& tenant, const Position& after,
+                                                        std::int64_t limit) {
   return select_all(database_, from_body<model::Sandbox>,
                     {"SELECT body FROM sandboxes WHERE tenant = $1 AND (created_at, id) < ($2, $3) "
                      "ORDER BY created_at DESC, id DESC LIMIT $4",
@@ -196,8 +266,45 @@ Task<std::optional<model::Operation>> Store::find_operation(const std::string& t
 }
 
 Task<std::vector<model::Operation>> Store::unfinished_operations() {
-  return select_all(database_, from_body<model::Operation>,
-                    {"SELECT body FROM operations WHERE completed_at IS NULL ORDER BY id", {}});
+  Statement statement{"SELECT body FROM operations WHERE completed_at IS NULL", {}};
+  auto operations = co_await select_all(database_, from_body<model::Operation>, std::move(statement));
+  std::ranges::sort(operations, {}, &model::Operation::created_at);
+  co_return operations;
+}
+
+Task<std::vector<model::Event>> Store::list_events(const EventQuery& query) {
+  return select_all(
+      database_, event_from,
+      {"SELECT body, position FROM events WHERE sandbox_id = $2 AND position > $3 AND tenant = $1 "
+       "AND ($4 IS NULL OR operation_id = $4) AND sequence > $5 ORDER BY position LIMIT $6",
+       {query.tenant, query.sandbox_id, query.after_position, column(query.operation_id),
+        query.after_sequence, query.limit}});
+}
+
+Task<std::optional<model::Snapshot>> Store::find_snapshot(const std::string& tenant, const std::string& id) {
+  return select_one(database_, from_body<model::Snapshot>,
+                    {"SELECT body FROM snapshots WHERE id = $2 AND tenant = $1", {tenant, id}});
+}
+
+Task<std::vector<model::Snapshot>> Store::list_snapshots(const SnapshotQuery& query) {
+  // One for each index.
+  Statement statement{
+      "SELECT body FROM snapshots WHERE tenant = $1 AND (created_at, id) < ($2, $3) "
+      "AND ($4 IS NULL OR label = $4) ORDER BY created_at DESC, id DESC LIMIT $5",
+      {query.tenant, column(query.after.created_at), query.after.id, column(query.label), query.limit}};
+  if (query.sandbox_id) {
+    statement.sql =
+        "SELECT body FROM snapshots WHERE tenant = $1 AND (created_at, id) < ($2, $3) "
+        "AND ($4 IS NULL OR label = $4) AND sandbox_id = $6 ORDER BY created_at DESC, id DESC LIMIT $5";
+    statement.parameters.emplace_back(*query.sandbox_id);
+  }
+  return select_all(database_, from_body<model::Snapshot>, std::move(statement));
+}
+
+Task<std::vector<model::Needs>> Store::all_needs() {
+  return select_all(
+      database_, from_body<model::Needs>,
+      {"SELECT needs FROM sandboxes WHERE needs IS NOT NULL UNION SELECT needs FROM snapshots", {}});
 }
 
 Task<std::optional<model::Session>> Store::find_session(const std::string& id, Time now) {

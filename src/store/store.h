@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "model/operation.h"
 #include "model/records.h"
-#include "model/sandbox.h"
 #include "store/database.h"
 
 namespace paddock::store {
@@ -14,10 +14,19 @@ namespace paddock::store {
 class Changes {
  public:
   Changes& put(const model::Sandbox& sandbox);
-  // With its sessions.
+  // With its sessions and its rolling snapshots.
   Changes& remove(const model::Sandbox& sandbox);
   Changes& put(const model::Operation& operation);
-  // On condition that its sandbox is the tenant's, and takes commands.
+  Changes& add(const std::string& tenant, const std::string& sandbox_id, const model::Event& event);
+  // Removes the events that come after those that `operation` has had.
+  Changes& retract_end(const model::Operation& operation);
+  Changes& add(const model::Snapshot& snapshot);
+  // These two are on condition that it exists.
+  Changes& update(const model::Snapshot& snapshot);
+  Changes& require(const model::Snapshot& snapshot);
+  Changes& remove(const model::Snapshot& snapshot);
+  Changes& keep_newest_rolling(const model::Sandbox& sandbox, std::int64_t kept);
+  // On condition that its sandbox is the tenant's, and is not being deleted.
   Changes& add(const model::Session& session);
   Changes& put_token(const model::Session& session);
   Changes& mark_started(const model::Session& session);
@@ -32,6 +41,9 @@ class Changes {
   Changes& trim_egress(const std::string& tenant, const std::string& sandbox_id, std::int64_t kept);
   // A bounded number.
   Changes& purge_egress(Time before);
+  Changes& purge_events(Time before);
+  // The same, on condition that there is one.
+  Changes& purge_snapshots(Time before);
   // Removes a bounded number of sessions and keys that have expired, and of operations that ended long ago.
   Changes& purge(Time now, Time operations_before);
 
@@ -47,12 +59,30 @@ struct RememberedRequest {
   std::string result_id;
 };
 
-// A place in the list of sandboxes, which is newest first.
-struct SandboxPosition {
+// A place in a list that is newest first.
+struct Position {
   Time created_at = Time::max();
   std::string id;
 };
-BOOST_DESCRIBE_STRUCT(SandboxPosition, (), (created_at, id))
+BOOST_DESCRIBE_STRUCT(Position, (), (created_at, id))
+
+struct SnapshotQuery {
+  std::string tenant;
+  std::optional<std::string> sandbox_id;
+  std::optional<std::string> label;
+  Position after;
+  std::int64_t limit = 0;
+};
+
+struct EventQuery {
+  std::string tenant;
+  std::string sandbox_id;
+  std::int64_t after_position = 0;
+  // For one operation's.
+  std::optional<std::string> operation_id;
+  std::int64_t after_sequence = 0;
+  std::int64_t limit = 100;
+};
 
 struct EgressQuery {
   std::string tenant;
@@ -72,12 +102,20 @@ class Store {
   Task<> commit(Changes changes, Durability durability);
 
   Task<std::optional<model::Sandbox>> find_sandbox(const std::string& tenant, const std::string& id);
-  Task<std::vector<model::Sandbox>> list_sandboxes(const std::string& tenant, const SandboxPosition& after,
+  Task<std::vector<model::Sandbox>> list_sandboxes(const std::string& tenant, const Position& after,
                                                    std::int64_t limit);
   Task<std::vector<model::Sandbox>> all_sandboxes();
 
   Task<std::optional<model::Operation>> find_operation(const std::string& tenant, const std::string& id);
+  // Oldest first.
   Task<std::vector<model::Operation>> unfinished_operations();
+  Task<std::vector<model::Event>> list_events(const EventQuery& query);
+
+  Task<std::optional<model::Snapshot>> find_snapshot(const std::string& tenant, const std::string& id);
+  Task<std::vector<model::Snapshot>> list_snapshots(const SnapshotQuery& query);
+  // Of every sandbox and snapshot, at one instant.
+  Task<std::vector<model::Needs>> all_needs();
+  Task<std::uint64_t> size() { return database_.size(); }
 
   // A session's token stands in for the tenant.
   Task<std::optional<model::Session>> find_session(const std::string& id, Time now);

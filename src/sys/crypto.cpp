@@ -5,7 +5,9 @@
 #include <openssl/hmac.h>
 
 #include "sys/error.h"
+#include "sys/files.h"
 #include "sys/ids.h"
+#include "sys/text.h"
 
 namespace paddock::sys {
 namespace {
@@ -18,28 +20,27 @@ const unsigned char* bytes(std::string_view data) {
 }
 
 void require_digest(bool computed) {
-  if (!computed) throw Error(ErrorKind::internal, "OpenSSL cannot compute SHA-256");
+  if (!computed) throw Error(ErrorKind::internal, "OpenSSL cannot compute a digest");
 }
 
 constexpr std::size_t kNonceSize = 12;
 constexpr std::size_t kTagSize = 16;
 
-// Turns `text` in place. The tag is written when encrypting, and checked when not.
+// `out` is as long as `text`. The tag is written when encrypting, and checked when not.
 bool run_gcm(bool encrypting, std::string_view key, std::string_view nonce, std::string_view context,
-             std::string& text, std::string& tag) {
+             std::string_view text, char* out, char* tag) {
   const std::unique_ptr<EVP_CIPHER_CTX, void (*)(EVP_CIPHER_CTX*)> owner(EVP_CIPHER_CTX_new(),
                                                                          EVP_CIPHER_CTX_free);
   EVP_CIPHER_CTX* cipher = owner.get();
-  unsigned char* data = bytes(text.data());
   int size = 0;
   return owner && key.size() == 32 &&
          EVP_CipherInit_ex(cipher, EVP_aes_256_gcm(), nullptr, bytes(key), bytes(nonce),
                            encrypting ? 1 : 0) == 1 &&
          EVP_CipherUpdate(cipher, nullptr, &size, bytes(context), static_cast<int>(context.size())) == 1 &&
-         EVP_CipherUpdate(cipher, data, &size, data, static_cast<int>(text.size())) == 1 &&
-         (encrypting || EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_SET_TAG, kTagSize, tag.data()) == 1) &&
-         EVP_CipherFinal_ex(cipher, data, &size) == 1 &&
-         (!encrypting || EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_GET_TAG, kTagSize, tag.data()) == 1);
+         EVP_CipherUpdate(cipher, bytes(out), &size, bytes(text), static_cast<int>(text.size())) == 1 &&
+         (encrypting || EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_SET_TAG, kTagSize, tag) == 1) &&
+         EVP_CipherFinal_ex(cipher, bytes(out), &size) == 1 &&
+         (!encrypting || EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_GET_TAG, kTagSize, tag) == 1);
 }
 
 }  // namespace
@@ -56,6 +57,23 @@ std::string Sha256::finish_hex() {
   std::string digest(kDigestSize, '\0');
   require_digest(EVP_DigestFinal_ex(context_.get(), bytes(digest.data()), nullptr) == 1);
   return to_hex(digest);
+}
+
+KeyedHash::KeyedHash(std::string_view key) : context_(EVP_CIPHER_CTX_new(), EVP_CIPHER_CTX_free) {
+  require_digest(context_ && key.size() == 32 &&
+                 EVP_EncryptInit_ex(context_.get(), EVP_aes_256_gcm(), nullptr, bytes(key), nullptr) == 1);
+}
+
+KeyedHash::Value KeyedHash::of(std::string_view data) {
+  constexpr std::array<unsigned char, kNonceSize> kNonce{};
+  EVP_CIPHER_CTX* cipher = context_.get();
+  Value value{};
+  int size = 0;
+  require_digest(EVP_EncryptInit_ex(cipher, nullptr, nullptr, nullptr, kNonce.data()) == 1 &&
+                 EVP_EncryptUpdate(cipher, nullptr, &size, bytes(data), static_cast<int>(data.size())) == 1 &&
+                 EVP_EncryptFinal_ex(cipher, bytes(value.data()), &size) == 1 &&
+                 EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_GET_TAG, kTagSize, value.data()) == 1);
+  return value;
 }
 
 std::string sha256_hex(std::string_view data) {
@@ -75,21 +93,33 @@ bool equal_in_constant_time(std::string_view a, std::string_view b) {
   return a.size() == b.size() && CRYPTO_memcmp(a.data(), b.data(), a.size()) == 0;
 }
 
-std::string encrypt(std::string_view key, std::string_view plain, std::string_view context) {
+std::string encrypt(std::string_view key, std::string_view plain, std::string_view context,
+                    std::string_view prefix) {
   const std::string nonce = random_bytes(kNonceSize);
-  std::string text(plain);
-  std::string tag(kTagSize, '\0');
-  if (!run_gcm(true, key, nonce, context, text, tag))
+  std::string sealed = std::string(prefix) + nonce;
+  const std::size_t tag_at = sealed.size();
+  sealed.resize(tag_at + kTagSize + plain.size());
+  if (!run_gcm(true, key, nonce, context, plain, &sealed[tag_at + kTagSize], &sealed[tag_at]))
     throw Error(ErrorKind::internal, "OpenSSL cannot encrypt");
-  return nonce + tag + text;
+  return sealed;
 }
 
 std::optional<std::string> decrypt(std::string_view key, std::string_view sealed, std::string_view context) {
   if (sealed.size() < kNonceSize + kTagSize) return std::nullopt;
   std::string tag(sealed.substr(kNonceSize, kTagSize));
-  std::string text(sealed.substr(kNonceSize + kTagSize));
-  if (!run_gcm(false, key, sealed.substr(0, kNonceSize), context, text, tag)) return std::nullopt;
-  return text;
+  const std::string_view text = sealed.substr(kNonceSize + kTagSize);
+  std::string plain(text.size(), '\0');
+  if (!run_gcm(false, key, sealed.substr(0, kNonceSize), context, text, plain.data(), tag.data()))
+    return std::nullopt;
+  return plain;
+}
+
+std::string load_or_make_key(const std::optional<fs::path>& file) {
+  if (!file) return random_bytes(32);
+  if (!fs::exists(*file)) replace_file(*file, random_hex(32) + "\n");
+  std::string key = from_hex(trim(without_byte_order_mark(read_file(*file)))).value_or("");
+  if (key.size() != 32) throw Error(ErrorKind::invalid, "{} must hold 64 hexadecimal digits", file->native());
+  return key;
 }
 
 void append_base64(std::string& out, std::string_view data) {

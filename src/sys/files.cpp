@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include <array>
 #include <charconv>
@@ -13,6 +14,12 @@
 
 namespace paddock::sys {
 namespace {
+
+struct stat status_of(const Fd& file) {
+  struct stat status{};
+  check(::fstat(file.get(), &status), "examine a file");
+  return status;
+}
 
 struct flock whole_file_lock() {
   struct flock lock{};
@@ -58,6 +65,13 @@ void sync_path(const fs::path& path) {
   check(::fsync(open_file(path, O_RDONLY).get()), "sync {}", path.native());
 }
 
+void sync_tree(const fs::path& folder) {
+  for (const auto& entry : fs::recursive_directory_iterator(folder)) {
+    if (entry.is_regular_file() || entry.is_directory()) sync_path(entry);
+  }
+  sync_path(folder);
+}
+
 void make_private_directory(const fs::path& path) {
   std::error_code reported_below;
   fs::create_directories(path.parent_path(), reported_below);
@@ -65,27 +79,53 @@ void make_private_directory(const fs::path& path) {
   if (result != 0 && errno != EEXIST) check(result, "make the folder {}", path.native());
 }
 
+bool try_clone(int from, int to) { return ::lseek(to, 0, SEEK_END) == 0 && ::ioctl(to, FICLONE, from) == 0; }
+
 void copy_sparse(int from, int to) {
-  if (::lseek(to, 0, SEEK_END) == 0 && ::ioctl(to, FICLONE, from) == 0) return;
+  if (try_clone(from, to)) return;
   check(::ftruncate(to, check(::lseek(from, 0, SEEK_END), "measure a file")), "size a file");
   for (off_t offset = 0;;) {
     offset = ::lseek(from, offset, SEEK_DATA);
     if (offset < 0 && errno == ENXIO) return;
     const off_t end = check(::lseek(from, check(offset, "find data in a file"), SEEK_HOLE), "find a hole");
-    check(::lseek(to, offset, SEEK_SET), "seek in a file");
-    while (offset < end) {
-      if (check(::sendfile(to, from, &offset, end - offset), "copy a file") == 0) {
-        throw Error(ErrorKind::internal, "a file shrank while it was being copied");
-      }
-    }
+    copy_range(from, to, offset, end - offset);
+    offset = end;
   }
 }
 
-std::uint64_t allocated_bytes(const Fd& file) {
-  struct stat status{};
-  check(::fstat(file.get(), &status), "examine a file");
-  return status.st_blocks * std::uint64_t{512};
+void copy_range(int from, int to, std::uint64_t offset, std::uint64_t length) {
+  auto position = static_cast<off_t>(offset);
+  check(::lseek(to, position, SEEK_SET), "seek in a file");
+  while (length > 0) {
+    const auto count = check(::sendfile(to, from, &position, length), "copy a file");
+    if (count == 0) throw Error(ErrorKind::internal, "a file shrank while it was being copied");
+    length -= count;
+  }
 }
+
+bool can_clone_in(const fs::path& folder) {
+  const Fd first(::open(folder.c_str(), O_RDWR | O_TMPFILE | O_CLOEXEC, 0600));
+  const Fd second(::open(folder.c_str(), O_RDWR | O_TMPFILE | O_CLOEXEC, 0600));
+  return first && second && ::ftruncate(first.get(), kMiB) == 0 && try_clone(first.get(), second.get());
+}
+
+std::uint64_t size_of(const Fd& file) { return status_of(file).st_size; }
+
+std::uint64_t allocated_bytes(const Fd& file) { return status_of(file).st_blocks * std::uint64_t{512}; }
+
+void require_room(const Fd& file, std::uint64_t bytes) {
+  struct statvfs disk{};
+  check(::fstatvfs(file.get(), &disk), "measure a disk");
+  const std::uint64_t available = disk.f_bavail * disk.f_frsize;
+  if (disk.f_blocks == 0 || available >= bytes + kDiskReserve) return;  // Memory files have no blocks.
+  throw Error(ErrorKind::no_capacity,
+              "the host's disk is full, but for {} MiB that running sandboxes need (`paddock df` says what "
+              "uses it)",
+              std::min(available, kDiskReserve) / kMiB)
+      .with("reason", "host_disk_full");
+}
+
+Fd make_temporary_file(const fs::path& folder) { return open_file(folder, O_RDWR | O_TMPFILE); }
 
 Fd make_memory_file(const char* name) {
   return Fd(check(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "make a memory file"));
@@ -94,6 +134,13 @@ Fd make_memory_file(const char* name) {
 void seal(const Fd& memory_file) {
   check(::fcntl(memory_file.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL),
         "seal a memory file");
+}
+
+Fd make_sealed_file(const char* name, std::string_view content) {
+  Fd file = make_memory_file(name);
+  write_all(file.get(), content, name);
+  seal(file);
+  return file;
 }
 
 fs::path path_of(const Fd& fd) { return fmt::format("/proc/self/fd/{}", fd.get()); }

@@ -30,6 +30,7 @@ void write_file(const fs::path& path, std::string_view content, mode_t mode = 06
 // Readers see the old content or the new, also after a power cut.
 void replace_file(const fs::path& path, std::string_view content);
 void sync_path(const fs::path& path);
+void sync_tree(const fs::path& folder);
 
 // Makes the missing parents too; the folder itself is open to its owner alone.
 void make_private_directory(const fs::path& path);
@@ -38,11 +39,24 @@ void make_private_directory(const fs::path& path);
 // filesystem can.
 void copy_sparse(int from, int to);
 
+// Makes the empty file `to` share all of `from`'s blocks. False where the filesystem cannot.
+bool try_clone(int from, int to);
+bool can_clone_in(const fs::path& folder);
+// To the same place in `to`.
+void copy_range(int from, int to, std::uint64_t offset, std::uint64_t length);
+std::uint64_t size_of(const Fd& file);
 std::uint64_t allocated_bytes(const Fd& file);
+// A sandbox fails when the host cannot take its writes, so bulk work leaves this much of a disk free.
+constexpr std::uint64_t kDiskReserve = 64 * kMiB;
+// Throws unless the file's filesystem has room for `bytes` beside that.
+void require_room(const Fd& file, std::uint64_t bytes);
+// It has no name, so no crash leaves it behind.
+Fd make_temporary_file(const fs::path& folder);
 
 // A file in memory, which `seal` makes unchangeable for everyone who holds it.
 Fd make_memory_file(const char* name);
 void seal(const Fd& memory_file);
+Fd make_sealed_file(const char* name, std::string_view content);
 
 // A path that opens `fd` anew, with a position of its own.
 fs::path path_of(const Fd& fd);

@@ -55,6 +55,13 @@ Fd Process::copy_pidfd() const {
   return Fd(check(::fcntl(pidfd_.get(), F_DUPFD_CLOEXEC, 0), "hold a process"));
 }
 
+Duration Process::cpu_time() const {
+  clockid_t clock{};
+  timespec used{};
+  if (::clock_getcpuclockid(pid_, &clock) == 0) ::clock_gettime(clock, &used);
+  return used.tv_sec * 1s + used.tv_nsec * 1ns;
+}
+
 Fd Process::open_proc_file(const fs::path& path, int flags) {
   Fd file = open_file(fmt::format("/proc/{}", pid_) / path, flags);
   if (has_ended(0s)) throw Error(ErrorKind::unavailable, "process {} has ended", pid_);

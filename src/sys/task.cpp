@@ -47,9 +47,31 @@ Task<> record(Task<> task, Outcome& outcome) {
   outcome.event.notify();
 }
 
+// Decides `outcome` if it fails or is the last.
+Task<> record_among(Task<> task, Outcome& outcome, std::size_t& unfinished) {
+  try {
+    co_await std::move(task);
+  } catch (const std::exception&) {
+    if (!outcome.error) outcome.error = std::current_exception();
+  }
+  outcome.decided = --unfinished == 0 || outcome.error;
+  if (outcome.decided) outcome.event.notify();
+}
+
 Task<> await_outcome(Outcome& outcome) {
   while (!outcome.decided) co_await outcome.event.wait(kUntilCancelled);
   if (outcome.error) std::rethrow_exception(outcome.error);
+}
+
+Task<> await_then_stop(Outcome& outcome, TaskGroup& group) {
+  std::exception_ptr error;
+  try {
+    co_await await_outcome(outcome);
+  } catch (...) {
+    error = std::current_exception();
+  }
+  co_await group.stop();
+  if (error) std::rethrow_exception(error);
 }
 
 Task<> run_then(Task<> task, Task<> cleanup, bool also_after_success) {
@@ -167,14 +189,23 @@ Task<> race(Task<> a, Task<> b) {
   TaskGroup group(executor.context());
   group.spawn(record(std::move(a), outcome));
   group.spawn(record(std::move(b), outcome));
-  std::exception_ptr error;
-  try {
-    co_await await_outcome(outcome);
-  } catch (...) {
-    error = std::current_exception();
-  }
-  co_await group.stop();
-  if (error) std::rethrow_exception(error);
+  co_await await_then_stop(outcome, group);
+}
+
+Task<> together(std::vector<Task<>> tasks) {
+  const auto executor = co_await asio::this_coro::executor;
+  Outcome outcome{.decided = tasks.empty()};
+  std::size_t unfinished = tasks.size();
+  TaskGroup group(executor.context());
+  for (Task<>& task : tasks) group.spawn(record_among(std::move(task), outcome, unfinished));
+  co_await await_then_stop(outcome, group);
+}
+
+Task<> together(Task<> a, Task<> b) {
+  std::vector<Task<>> both;
+  both.push_back(std::move(a));
+  both.push_back(std::move(b));
+  return together(std::move(both));
 }
 
 Task<> shield(Task<> task) {

@@ -75,6 +75,10 @@ class TaskGroup {
 
 // Runs both until one ends, then stops the other. Rethrows the error of the first to end.
 Task<> race(Task<> a, Task<> b);
+// Runs them all at once, to their ends. The first error stops the rest, and is rethrown.
+Task<> together(std::vector<Task<>> tasks);
+Task<> together(Task<> a, Task<> b);
+
 // Runs `task` to its end even if the caller is cancelled.
 Task<> shield(Task<> task);
 // Runs `task`, then `cleanup` however it ended. This stands in for co_await in a catch block.

@@ -110,13 +110,6 @@ def test_each_vmm_is_limited_by_a_cgroup_that_goes_with_it(server):
 
 
 @on_firecracker
-@pytest.mark.brief
-def test_a_running_vm_is_captured_and_cloned(alone):
-    test = subprocess.run([BUILD / "capture-test"], env=alone.env, capture_output=True, timeout=2 * PATIENCE)
-    assert test.returncode == 0 and b"[  PASSED  ] 1 test" in test.stdout, test.stdout + test.stderr
-
-
-@on_firecracker
 def test_a_guests_user_cannot_take_over_the_link(sandbox):
     attempt = """
 import socket

@@ -9,13 +9,24 @@
 namespace paddock::api::native {
 
 std::string Call::id(std::string_view name, std::string_view prefix) const {
-  std::string value = parameters.find(name)->second;
+  const std::string& value = parameters.find(name)->second;
   if (!sys::is_id(value, prefix)) {
     throw Error(ErrorKind::invalid, "{} is no {}: that is \"{}\" and a UUID", sys::quote(value), name,
                 prefix);
   }
-  for (char& c : value) c = static_cast<char>(std::tolower(c));
-  return value;
+  return sys::to_lower(value);
+}
+
+std::optional<std::string> Call::query(const std::string& name) const {
+  const auto found = request.query.find(name);
+  return found == request.query.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::optional<bool> Call::query_flag(const std::string& name) const {
+  const std::optional<std::string> text = query(name);
+  if (text && text != "true" && text != "false")
+    throw Error(ErrorKind::invalid, "`{}` must be true or false", name);
+  return text ? std::optional(text == "true") : std::nullopt;
 }
 
 Task<json::value> Call::json_body() const {

@@ -21,6 +21,10 @@ struct Call {
   // A path parameter that must be an id with this prefix.
   std::string id(std::string_view name, std::string_view prefix) const;
   std::string sandbox_id() const { return id("sandbox_id", "sbx_"); }
+  std::string snapshot_id() const { return id("snapshot_id", "snap_"); }
+
+  std::optional<std::string> query(const std::string& name) const;
+  std::optional<bool> query_flag(const std::string& name) const;
 
   Task<json::value> json_body() const;
   // `content` is the parsed request in a canonical form. The path's ids are added to it.

@@ -2,11 +2,11 @@
 
 #include "api/native/errors.h"
 #include "api/native/event_stream.h"
+#include "api/native/idle_policy.h"
 #include "api/native/paging.h"
 #include "api/native/routes.h"
 #include "api/native/views.h"
 #include "http/sse.h"
-#include "model/limits.h"
 #include "sys/text.h"
 
 namespace paddock::api::native {
@@ -46,15 +46,7 @@ model::Command parse_command(const json::value& source) {
                          .timeout_ms = std::nullopt,
                          .open_stdin = body.open_stdin,
                          .wait_for_pipes = body.wait_for_pipes};
-  if (body.timeout) {
-    const auto timeout = model::parse_duration(*body.timeout);
-    if (!timeout) {
-      throw Error(ErrorKind::invalid,
-                  "`timeout` must be a positive number and one of s, m, h, d, such as \"30s\"")
-          .with("field", "timeout");
-    }
-    command.timeout_ms = timeout->count();
-  }
+  if (body.timeout) command.timeout_ms = parse_duration_field(*body.timeout, "timeout");
   return command;
 }
 
@@ -153,16 +145,11 @@ Task<http::Response> signal_process(const Call& call) {
 
 Task<http::Response> write_process_input(const Call& call) {
   model::InputRequest request{.process_id = process_id(call), .offset = std::nullopt, .close = false};
-  const auto& query = call.request.query;
-  if (const auto offset = query.find("offset"); offset != query.end()) {
-    request.offset = sys::parse_number<std::uint64_t>(offset->second);
+  if (const auto offset = call.query("offset")) {
+    request.offset = sys::parse_number<std::uint64_t>(*offset);
     if (!request.offset) throw Error(ErrorKind::invalid, "`offset` must be a number of bytes");
   }
-  if (const auto close = query.find("close"); close != query.end()) {
-    request.close = close->second == "true";
-    if (!request.close && close->second != "false")
-      throw Error(ErrorKind::invalid, "`close` must be true or false");
-  }
+  request.close = call.query_flag("close").value_or(false);
   const auto processes = co_await processes_of(call);
   std::string data = co_await call.request.read_body(kMaxBody);
   co_await processes->write_input(std::move(request), std::move(data));

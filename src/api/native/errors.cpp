@@ -84,6 +84,8 @@ http::Response data_plane_error(const Error& error) {
       error, json::object{{"error", describe(error, mapping_of(error.kind()).data_plane_code, false)}});
 }
 
+const char* code_of(ErrorKind kind) { return mapping_of(kind).code; }
+
 json::object error_frame(const Error& error) { return describe(error, "backend_stream_error", false); }
 
 http::Response json_response(int status, const json::value& body) {

@@ -11,6 +11,8 @@ http::Response data_plane_error(const Error& error);
 // For a stream that has already begun.
 json::object error_frame(const Error& error);
 
+const char* code_of(ErrorKind kind);
+
 http::Response json_response(int status, const json::value& body);
 
 }  // namespace paddock::api::native

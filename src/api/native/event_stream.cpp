@@ -9,7 +9,6 @@
 namespace paddock::api::native {
 namespace {
 
-constexpr Duration kKeepAliveInterval = 15s;
 // An event's id is its chunk's number, and none of those is this large.
 constexpr std::uint64_t kFirstForeignId = std::uint64_t{1} << 53;
 
@@ -87,6 +86,13 @@ class EventStream {
 
 }  // namespace
 
+http::Response event_stream_response() {
+  http::Response response;
+  response.headers.add("content-type", std::string(http::kEventStreamType));
+  response.headers.add("cache-control", "no-cache");
+  return response;
+}
+
 std::uint64_t last_event_id(const http::Request& request) {
   const auto id = sys::parse_number<std::int64_t>(request.headers.find("last-event-id").value_or("0"));
   if (!id || *id < 0) throw Error(ErrorKind::invalid, "`Last-Event-ID` must be a number from 0 to 2^63-1");
@@ -98,9 +104,7 @@ Task<http::Response> open_event_stream(const Call& call, const model::Session& s
   std::unique_ptr<model::ProcessStream> events = co_await call.services.commands.attach(session, after_id);
   const auto stream = std::make_shared<EventStream>(session.id, std::move(events), after_id);
 
-  http::Response response;
-  response.headers.add("content-type", std::string(http::kEventStreamType));
-  response.headers.add("cache-control", "no-cache");
+  http::Response response = event_stream_response();
   response.body = frame(
       "attached",
       {{"session_id", session.id}, {"route_generation", 1}, {"current_node_id", call.services.node.id()}});

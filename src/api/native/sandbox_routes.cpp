@@ -1,8 +1,11 @@
 #include "api/native/errors.h"
+#include "api/native/idle_policy.h"
 #include "api/native/network_policy.h"
 #include "api/native/paging.h"
 #include "api/native/routes.h"
 #include "api/native/views.h"
+#include "sys/ids.h"
+#include "sys/text.h"
 
 namespace paddock::api::native {
 namespace {
@@ -14,8 +17,13 @@ struct CreateSandboxBody {
   model::Metadata metadata;
   model::Resources resources;
   json::value network_policy;
+  std::optional<std::string> snapshot_id;
+  bool memory = true;
+  json::value volume_mounts;
 };
-BOOST_DESCRIBE_STRUCT(CreateSandboxBody, (), (runtime, name, env, metadata, resources, network_policy))
+BOOST_DESCRIBE_STRUCT(CreateSandboxBody, (),
+                      (runtime, name, env, metadata, resources, network_policy, snapshot_id, memory,
+                       volume_mounts))
 
 enum class PolicyMode : std::uint8_t { set, inherit_template_default };
 BOOST_DESCRIBE_ENUM(PolicyMode, set, inherit_template_default)
@@ -23,34 +31,30 @@ BOOST_DESCRIBE_ENUM(PolicyMode, set, inherit_template_default)
 struct PolicyUpdate {
   std::optional<PolicyMode> mode;
   json::value policy;
+
+  bool sets() const {
+    if (!mode) sys::throw_wrong_shape("mode", R"("set" or "inherit_template_default")");
+    return mode == PolicyMode::set;
+  }
 };
 BOOST_DESCRIBE_STRUCT(PolicyUpdate, (), (mode, policy))
 
 struct UpdateSandboxBody {
   std::optional<model::Metadata> metadata;
   std::optional<PolicyUpdate> network_policy;
+  std::optional<PolicyUpdate> auto_lifecycle;
+  std::optional<model::Resources> resources;
 };
-BOOST_DESCRIBE_STRUCT(UpdateSandboxBody, (), (metadata, network_policy))
-
-// Ignoring these would break a promise that the client relies on.
-void refuse_fields(const json::value& source, std::initializer_list<const char*> fields) {
-  for (const char* field : fields) {
-    if (const json::value* value = source.as_object().if_contains(field);
-        value != nullptr && !value->is_null())
-      throw Error(ErrorKind::invalid, "this server does not support `{}`", field).with("field", field);
-  }
-}
+BOOST_DESCRIBE_STRUCT(UpdateSandboxBody, (), (metadata, network_policy, auto_lifecycle, resources))
 
 control::SandboxUpdate parse_update(const json::value& source, const http::Headers& headers) {
   auto body = sys::from_json<UpdateSandboxBody>(source);
-  refuse_fields(source, {"resources", "auto_lifecycle"});
-  control::SandboxUpdate update{.metadata = std::move(body.metadata)};
-  if (const auto& change = body.network_policy) {
-    if (!change->mode) sys::throw_wrong_shape("mode", R"("set" or "inherit_template_default")");
-    // No template has a policy, so the default allows nothing.
-    update.network =
-        change->mode == PolicyMode::set ? parse_network_policy(change->policy) : model::NetworkPolicy();
-  }
+  control::SandboxUpdate update{.metadata = std::move(body.metadata), .resources = body.resources};
+  // No template has policies of its own, so the default allows no traffic.
+  if (const auto& change = body.network_policy)
+    update.network = change->sets() ? parse_network_policy(change->policy) : model::NetworkPolicy();
+  if (const auto& change = body.auto_lifecycle)
+    update.idle = change->sets() ? parse_auto_lifecycle(change->policy) : model::IdlePolicy();
   if (const auto tag = headers.find("if-match"); tag && *tag != "*")
     std::erase(update.if_network_revision.emplace(*tag), '"');
   return update;
@@ -59,28 +63,34 @@ control::SandboxUpdate parse_update(const json::value& source, const http::Heade
 model::SandboxRequest parse_sandbox_request(const json::value& source) {
   auto body = sys::from_json<CreateSandboxBody>(source);
   const json::value* reference = source.as_object().if_contains("template");
-  if (reference == nullptr || !reference->is_string()) sys::throw_wrong_shape("template", "a string");
+  const bool has_template = reference != nullptr && reference->is_string();
+  if (!has_template && !body.snapshot_id) sys::throw_wrong_shape("template", "a string");
+  // A snapshot brings its own template, and its id will do for one's name.
+  const std::string template_ref = has_template ? std::string(reference->get_string()) : "base";
+  if (!body.snapshot_id && sys::is_id(template_ref, "snap_")) body.snapshot_id = template_ref;
+  if (body.snapshot_id && !sys::is_id(*body.snapshot_id, "snap_"))
+    throw Error(ErrorKind::invalid, "`snapshot_id` must be \"snap_\" and a UUID")
+        .with("field", "snapshot_id");
+  if (body.snapshot_id) body.snapshot_id = sys::to_lower(*body.snapshot_id);
   // Any of SPACE's runtimes is accepted, and the sandbox's `engine` says what really runs it.
   constexpr std::array kRuntimes{"firecracker", "fc", "cloud-hypervisor", "ch", "gvisor", "gv"};
   if (body.runtime && std::ranges::find(kRuntimes, *body.runtime) == kRuntimes.end()) {
     sys::throw_wrong_shape("runtime", "a known runtime, such as \"fc\",");
   }
-  refuse_fields(source, {"auto_lifecycle", "idle_timeout", "idle_action", "volume_mounts"});
-  return {.template_ref = std::string(reference->get_string()),
+  // Ignoring it would break a promise that the client relies on.
+  if (!body.volume_mounts.is_null())
+    throw Error(ErrorKind::invalid, "this server does not support `volume_mounts`")
+        .with("field", "volume_mounts");
+  return {.template_ref = template_ref,
           .name = std::move(body.name),
           .env = std::move(body.env),
           .metadata = std::move(body.metadata),
           .resources = body.resources,
           .network = body.network_policy.is_null() ? model::NetworkPolicy()
-                                                   : parse_network_policy(body.network_policy)};
-}
-
-http::Response accepted(const control::OperationStatus& status) {
-  json::object body{{"operation_id", status.operation.id}, {"sandbox_id", status.operation.sandbox_id}};
-  if (status.operation.completed_at) body["operation"] = view(status);
-  http::Response response = json_response(202, body);
-  response.headers.add("server-timing", guest_timing(status.guest_time));
-  return response;
+                                                   : parse_network_policy(body.network_policy),
+          .idle = parse_idle_fields(source).value_or(model::IdlePolicy()),
+          .snapshot_id = std::move(body.snapshot_id),
+          .with_memory = body.memory};
 }
 
 }  // namespace
@@ -106,15 +116,10 @@ Task<http::Response> delete_sandbox(const Call& call) {
 
 Task<http::Response> list_sandboxes(const Call& call) {
   const Paging paging(call, "sandboxes");
-  auto position = sys::decode<store::SandboxPosition>(paging.position().value_or("{}"));
-  const control::SandboxPage page =
+  auto position = sys::decode<store::Position>(paging.position().value_or("{}"));
+  const control::Page<model::Sandbox> page =
       co_await call.services.sandboxes.list(call.tenant, std::move(position), paging.limit());
-  json::array data;
-  for (const model::Sandbox& sandbox : page.sandboxes) data.push_back(view(sandbox));
-  std::optional<std::string> next;
-  if (page.more)
-    next = sys::encode(store::SandboxPosition{page.sandboxes.back().created_at, page.sandboxes.back().id});
-  co_return json_response(200, paging.page(std::move(data), next));
+  co_return json_response(200, page_view(paging, page));
 }
 
 Task<http::Response> get_sandbox(const Call& call) {
@@ -125,7 +130,7 @@ Task<http::Response> get_sandbox(const Call& call) {
 
 Task<http::Response> get_operation(const Call& call) {
   const std::string id = call.id("operation_id", "op_");
-  const control::OperationStatus status = co_await call.services.sandboxes.operation(call.tenant, id);
+  const control::OperationStatus status = co_await call.services.operations.get(call.tenant, id);
   co_return json_response(200, view(status));
 }
 

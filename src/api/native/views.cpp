@@ -1,24 +1,86 @@
 #include "api/native/views.h"
 
+#include "api/native/errors.h"
+#include "api/native/idle_policy.h"
+
 namespace paddock::api::native {
 namespace {
-
-json::value time_view(const std::optional<Time>& time) {
-  return time ? json::value(sys::to_rfc3339(*time)) : json::value();
-}
 
 json::object condition(const char* type, const char* status, std::string_view reason,
                        std::string_view message) {
   return {{"condition_type", type}, {"status", status}, {"reason", reason}, {"message", message}};
 }
 
+// For a sandbox that is not running, and not on its way there.
+json::value stop_reason_of(const model::Sandbox& sandbox) {
+  if (sandbox.failure)
+    return {{"reason", sys::name_of(sandbox.failure->reason)}, {"message", sandbox.failure->message}};
+  if (!sandbox.stop) return nullptr;
+  const auto& [by, cause, at] = *sandbox.stop;
+  const bool is_idle = cause == model::Cause::idle;
+  std::string_view reason = is_idle ? "idle" : "requested";
+  if (by == model::OperationKind::kill_sandbox) reason = "killed";
+  return {{"reason", reason},
+          {"message", fmt::format("{} at {}, {}", model::verb_of(by), sys::to_rfc3339(at),
+                                  is_idle ? "by its idle policy" : "on request")}};
+}
+
+json::value schedule_view(const std::optional<model::SnapshotSchedule>& schedule) {
+  if (!schedule) return nullptr;
+  return {{"interval", duration_text(schedule->interval_ms)},
+          {"keep", schedule->keep},
+          {"memory", schedule->with_memory}};
+}
+
+const char* problem_code(const model::Problem& problem) {
+  constexpr std::array kTelling{ErrorKind::conflict, ErrorKind::not_found, ErrorKind::failed_precondition,
+                                ErrorKind::no_capacity};
+  return std::ranges::count(kTelling, problem.kind) > 0 ? code_of(problem.kind) : "operation_failed";
+}
+
+json::value problem_view(const std::optional<model::Problem>& problem) {
+  if (!problem) return nullptr;
+  return {{"code", problem_code(*problem)},
+          {"message", problem->message},
+          {"details", sys::to_json(problem->details)}};
+}
+
+json::value result_of(const model::Operation& operation) {
+  using model::OperationKind;
+  if (operation.state != model::OperationState::succeeded) return nullptr;
+  if (operation.kind == OperationKind::fork_sandbox) {
+    json::array results;
+    for (const auto& [sandbox_id, problem] : operation.children)
+      results.push_back({{"sandbox_id", sys::to_json(sandbox_id)}, {"error", problem_view(problem)}});
+    return {{"type", "fork"}, {"results", results}};
+  }
+  const bool has_action =
+      operation.kind != OperationKind::create_sandbox && operation.kind != OperationKind::update_sandbox;
+  json::value snapshot;
+  if (const auto& id = operation.snapshot_id) snapshot = {{"snapshot_id", *id}, {"snapshot_name", *id}};
+  return {
+      {"type", "sandbox"},
+      {"sandbox_id", operation.sandbox_id},
+      {"state",
+       operation.kind == OperationKind::delete_sandbox ? "deleted" : sys::name_of(operation.resulting_state)},
+      {"action", has_action ? json::value(model::verb_of(operation.kind)) : json::value()},
+      {"controller_response", snapshot}};
+}
+
 }  // namespace
+
+json::value time_view(const std::optional<Time>& time) {
+  return time ? json::value(sys::to_rfc3339(*time)) : json::value();
+}
 
 json::object view(const model::Sandbox& sandbox) {
   const std::string_view state = sys::name_of(sandbox.state);
   const bool running = sandbox.state == model::SandboxState::running;
   const std::string summary =
       sandbox.failure ? sandbox.failure->message : fmt::format("the sandbox is {}", state);
+  const model::IdlePolicy& idle = sandbox.request.idle;
+  const model::IdleStage* timeout = idle.as_timeout();
+  const auto due = model::next_stage(idle, sandbox.activity, sandbox.state, sys::now());
   return {
       {"id", sandbox.id},
       {"name", sys::to_json(sandbox.request.name)},
@@ -28,48 +90,96 @@ json::object view(const model::Sandbox& sandbox) {
                                  condition("network_ready", "true", "gateway",
                                            "its traffic goes through the egress gateway")}},
       {"template", sandbox.request.template_ref},
-      {"template_digest", sys::to_json(sandbox.placement.template_digest)},
+      {"template_digest", sys::to_json(sandbox.placement.origin.template_digest)},
       {"resources", sys::to_json(sandbox.request.resources)},
       {"metadata", sys::to_json(sandbox.request.metadata)},
-      {"expires_at", nullptr},
-      {"idle_timeout", nullptr},
-      {"idle_action", nullptr},
+      {"expires_at", due ? time_view(due->at) : json::value()},
+      {"idle_timeout", timeout != nullptr ? json::value(duration_text(timeout->after_ms)) : json::value()},
+      {"idle_action", timeout != nullptr ? json::value(action_name(timeout->action)) : json::value()},
       {"created_at", time_view(sandbox.created_at)},
       {"updated_at", time_view(sandbox.updated_at)},
-      {"engine", sandbox.placement.engine},
+      {"engine", sandbox.placement.origin.fit.engine},
       {"from_pool", sandbox.placement.from_pool},
       {"failure", sys::to_json(sandbox.failure)},
+      {"stop_reason", stop_reason_of(sandbox)},
+      {"auto_lifecycle", view(idle)},
+      {"snapshot_schedule", schedule_view(sandbox.schedule)},
+      {"parent_id", sys::to_json(sandbox.parent_id)},
+      {"snapshot_id", sys::to_json(sandbox.request.snapshot_id)},
   };
 }
 
 json::object view(const control::OperationStatus& status) {
   const model::Operation& operation = status.operation;
-  const bool is_delete = operation.kind == model::OperationKind::delete_sandbox;
-  const bool failed = operation.state == model::OperationState::failed;
-  json::value result;
-  if (operation.state == model::OperationState::succeeded) {
-    result = {{"type", "sandbox"},
-              {"sandbox_id", operation.sandbox_id},
-              {"state", is_delete ? "deleted" : "running"},
-              {"action", is_delete ? json::value("delete") : json::value()},
-              {"controller_response", nullptr}};
-  }
+  const bool failed = operation.state == model::OperationState::failed && operation.problem;
   return {
       {"id", operation.id},
       {"kind", sys::name_of(operation.kind)},
       {"state", sys::name_of(operation.state)},
+      {"cause", sys::name_of(operation.cause)},
       {"target_type", "sandbox"},
       {"target_id", operation.sandbox_id},
       {"progress_message", status.progress},
-      {"terminal_error_code", failed ? json::value("operation_failed") : json::value()},
-      {"terminal_error",
-       failed ? json::value(json::object{{"message", operation.error.value_or("")}}) : json::value()},
-      {"result", result},
+      {"terminal_error_code", failed ? json::value(problem_code(*operation.problem)) : json::value()},
+      {"terminal_error", failed ? problem_view(operation.problem) : json::value()},
+      {"result", result_of(operation)},
       {"created_at", time_view(operation.created_at)},
-      {"started_at", time_view(operation.created_at)},
+      {"started_at", time_view(operation.started_at)},
       {"completed_at", time_view(operation.completed_at)},
-      {"updated_at", time_view(operation.completed_at.value_or(operation.created_at))},
+      {"updated_at",
+       time_view(operation.completed_at.value_or(operation.started_at.value_or(operation.created_at)))},
   };
+}
+
+http::Response accepted(const control::OperationStatus& status) {
+  json::object body{{"operation_id", status.operation.id}, {"sandbox_id", status.operation.sandbox_id}};
+  if (status.operation.completed_at) body["operation"] = view(status);
+  http::Response response = json_response(202, body);
+  response.headers.add("server-timing", guest_timing(status.guest_time));
+  return response;
+}
+
+json::object view(const model::Snapshot& snapshot) {
+  const model::SavedState& state = snapshot.state;
+  return {{"id", snapshot.id},
+          {"sandbox_id", sys::to_json(snapshot.sandbox_id)},
+          {"snapshot_type", state.has_memory ? "full" : "disk"},
+          {"state", "ready"},  // It is recorded only once it is.
+          {"label", sys::to_json(snapshot.label)},
+          {"retention_tier", sys::name_of(snapshot.retention)},
+          {"size_bytes", state.size_bytes},
+          {"added_bytes", state.added_bytes},
+          {"resources", sys::to_json(snapshot.resources)},
+          {"template", snapshot.template_ref},
+          {"template_digest", sys::to_json(state.origin.template_digest)},
+          {"memory_needs", state.has_memory ? sys::to_json(state.origin.fit) : json::value()},
+          {"failure_reason", nullptr},
+          {"created_at", time_view(snapshot.created_at)}};
+}
+
+json::object view(const model::Event& event) {
+  return {{"operation_id", sys::to_json(event.operation_id)},
+          {"sequence", event.sequence},
+          {"event_type", event.type},
+          {"event", event.details},
+          {"created_at", time_view(event.created_at)}};
+}
+
+json::object view(const control::Usage& usage) {
+  json::array parts;
+  for (const auto& [kind, tally] : usage.survey.use) {
+    std::uint64_t reclaimable = 0;
+    for (const model::Reclaimable& item : usage.survey.reclaimable)
+      reclaimable += item.kind == kind ? item.bytes : 0;
+    parts.push_back({{"kind", sys::name_of(kind)},
+                     {"count", tally.count},
+                     {"bytes", tally.bytes},
+                     {"reclaimable_bytes", reclaimable}});
+  }
+  return {{"parts", parts},
+          {"free_bytes", usage.survey.free_bytes},
+          {"disks_share_blocks", usage.survey.disks_share_blocks},
+          {"largest_sandboxes", sys::to_json(usage.largest)}};
 }
 
 json::object view(const control::IssuedSession& issued) {

@@ -9,7 +9,8 @@ namespace {
 
 constexpr const char* kProgramInJail = "/vm/firecracker";
 constexpr const char* kMemoryInJail = "/vm/memory";
-constexpr std::uint64_t kRoomForDeviceState = 16 * kMiB;
+// Raised with any change here that a captured machine would not survive.
+constexpr int kFirecrackerDevicesVersion = 1;
 
 // Beyond the jail's common set. Without `connect`, nothing comes of a guest's own vsock connections.
 std::vector<jail::Syscall> firecracker_syscalls() {
@@ -106,9 +107,16 @@ FirecrackerEngine::FirecrackerEngine(Loop& loop, sys::Workers& workers, RateLimi
       fingerprint_(describe_build(program_.path) + describe_kvm() +
                    json::serialize(boot_requests({}, limits))) {}
 
+model::Fit FirecrackerEngine::fit() const {
+  return {name(),
+          fmt::format("Firecracker {}, devices {}", without_patch_level(program_.version),
+                      kFirecrackerDevicesVersion),
+          describe_cpu(true)};
+}
+
 FirecrackerMachine::Parts FirecrackerEngine::launch(const MachineSpec& spec,
                                                     const std::optional<BootFiles>& files,
-                                                    const MemoryImage& image) const {
+                                                    const MemoryImage& image, const sys::Fd& devices) const {
   // A copy each, as its own jailer makes, so that no VMM can watch another through shared code pages.
   const fs::path own_copy = spec.folder / "firecracker";
   sys::copy_sparse(sys::open_file(program_.path, O_RDONLY).get(),
@@ -119,8 +127,7 @@ FirecrackerMachine::Parts FirecrackerEngine::launch(const MachineSpec& spec,
   allow_kvm(jail);
   jail.argv = command_line(kProgramInJail);
   jail.tap = jail::Tap::by_name;
-  jail.run_folder_size =
-      spec.size.memory_mib * kMiB + kRoomForDeviceState;  // For its sockets, and a capture.
+  jail.run_folder_size = spec.size.memory_mib * kMiB + kMaxDeviceState;  // For its sockets, and a capture.
   jail.mounts.push_back({own_copy, kProgramInJail, jail::Access::execute});
   jail.mounts.push_back({"/dev/net/tun", "/dev/net/tun", jail::Access::device});
   if (image.memory_file) jail.mounts.push_back({*image.memory_file, kMemoryInJail, jail::Access::read});
@@ -131,21 +138,24 @@ FirecrackerMachine::Parts FirecrackerEngine::launch(const MachineSpec& spec,
   sys::Fd console = make_output_pipe();
   sys::Fd log = make_output_pipe();
   sys::Process process = jail::launch(
-      jail, console.get(), {log.get(), image.memory_file ? -1 : image.memory.get(), image.devices.get()});
-  return {std::move(process), std::move(console), std::move(log)};
+      jail, console.get(), {log.get(), image.memory_file ? -1 : image.memory.get(), devices.get()});
+  return {spec.folder, std::move(process), std::move(console), std::move(log), spec.stays_paused};
 }
 
 Task<std::unique_ptr<Machine>> FirecrackerEngine::boot(MachineSpec spec, BootFiles files) {
-  FirecrackerMachine::Parts parts = co_await workers_.run([&] { return launch(spec, files, {}); });
+  FirecrackerMachine::Parts parts = co_await workers_.run([&] { return launch(spec, files, {}, {}); });
   co_return co_await start(std::make_unique<FirecrackerMachine>(loop_, workers_, std::move(parts)),
                            boot_requests(spec.size, limits_));
 }
 
-Task<std::unique_ptr<Machine>> FirecrackerEngine::restore(MachineSpec spec, const MemoryImage& image) {
-  FirecrackerMachine::Parts parts = co_await workers_.run([&] { return launch(spec, std::nullopt, image); });
+Task<std::unique_ptr<Machine>> FirecrackerEngine::restore(MachineSpec spec, const MemoryImage& image,
+                                                          const sys::Fd& devices) {
+  FirecrackerMachine::Parts parts =
+      co_await workers_.run([&] { return launch(spec, std::nullopt, image, devices); });
   if (spec.on_launch) spec.on_launch(parts.process);
   json::object requests{
       {"/snapshot/load", restore_request(image.memory_file ? std::optional(kMemoryInJail) : std::nullopt)}};
+  requests.begin()->value().at("resume_vm") = !spec.stays_paused;
   co_return co_await start(std::make_unique<FirecrackerMachine>(loop_, workers_, std::move(parts)),
                            std::move(requests));
 }

@@ -14,14 +14,18 @@ class FirecrackerEngine final : public Engine {
 
   std::string name() const override { return kFirecracker; }
   std::string fingerprint() const override { return fingerprint_; }
+  model::Fit fit() const override;
   bool maps_read_only_files() const override { return true; }
+  // It loads memory and devices in one step, in which the devices read and write that memory.
+  bool takes_patches() const override { return false; }
   Task<std::unique_ptr<Machine>> boot(MachineSpec spec, BootFiles files) override;
-  Task<std::unique_ptr<Machine>> restore(MachineSpec spec, const MemoryImage& image) override;
+  Task<std::unique_ptr<Machine>> restore(MachineSpec spec, const MemoryImage& image,
+                                         const sys::Fd& devices) override;
 
  private:
-  // Blocks. A boot has `files`, and a restore has `image`.
+  // Blocks. A boot has `files`, and a restore has the other two.
   FirecrackerMachine::Parts launch(const MachineSpec& spec, const std::optional<BootFiles>& files,
-                                   const MemoryImage& image) const;
+                                   const MemoryImage& image, const sys::Fd& devices) const;
 
   Loop& loop_;
   sys::Workers& workers_;

@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "engine/failures.h"
+#include "engine/vmm.h"
 #include "http/client.h"
 #include "sys/socket.h"
 #include "sys/text.h"
@@ -19,17 +20,12 @@ constexpr Duration kRetryInterval = 1ms;
 constexpr Duration kReadInterval = 50ms;
 
 constexpr const char* kSnapshotMemory = "run/memory";
-constexpr const char* kSnapshotDevices = "run/devices";
+// In the machine's folder: every page that has changed since the VMM began, and which those are.
+constexpr const char* kChangedMemory = "memory.changed";
+constexpr const char* kChangedExtents = "memory.changed.extents";
 
 bool mentions(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
-}
-
-// The VMM made the file, so it may be anything.
-void move_out(const sys::Fd& folder, const char* name, const sys::Fd& destination) {
-  const sys::Fd file = sys::open_file(sys::path_of(folder) / name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
-  sys::copy_sparse(file.get(), destination.get());
-  sys::check(::unlinkat(folder.get(), name, 0), "remove {}", name);
 }
 
 }  // namespace
@@ -43,9 +39,11 @@ sys::Fd make_output_pipe() {
 FirecrackerMachine::FirecrackerMachine(Loop& loop, sys::Workers& workers, Parts parts)
     : loop_(loop),
       workers_(workers),
+      folder_(std::move(parts.folder)),
       process_(std::move(parts.process)),
       memory_kills_at_start_(host_memory_kills()),
       api_pause_(parts.console ? ApiPause::none : ApiPause::unknown) {
+  if (parts.stays_paused) api_pause_ = ApiPause::with_snapshot;
   const auto open_pipe = [this](std::optional<sys::Stream>& pipe, sys::Fd given, int number) {
     if (!given) {
       // The VMM may have put anything at that number.
@@ -151,22 +149,51 @@ void FirecrackerMachine::signal_run_state() const { process_.signal(paused_ || h
 
 Task<> FirecrackerMachine::write_snapshot() {
   json::value files = json::object{
-      {"snapshot_type", "Diff"}, {"snapshot_path", kSnapshotDevices}, {"mem_file_path", kSnapshotMemory}};
+      {"snapshot_type", "Diff"}, {"snapshot_path", kDevicesInJail}, {"mem_file_path", kSnapshotMemory}};
   co_await request("PUT", "/snapshot/create", std::move(files));
   api_pause_ = ApiPause::with_snapshot;
 }
 
-Task<> FirecrackerMachine::capture(const sys::Fd& memory, const sys::Fd& devices) {
+// Firecracker writes what has changed since its last snapshot. That stays in its file until it is safe in
+// ours.
+sys::Extents FirecrackerMachine::gather_changes(std::uint64_t memory_size) const {
+  sys::Fd recent =
+      open_vmm_file(sys::open_file(sys::path_of(working_directory_) / kSnapshotMemory, O_PATH | O_NOFOLLOW));
+  const sys::Extents extents = sys::intersect(sys::data_extents(recent), {{0, memory_size}});
+  const sys::Fd all = sys::open_file(folder_ / kChangedMemory, O_WRONLY | O_CREAT);
+  sys::copy_extents(extents, sys::reader_of(std::move(recent)), sys::writer_to(all));
+  // Listed, since a disk's filesystem may report data where nothing was written.
+  sys::Extents changed = sys::unite(sys::read_extents(folder_ / kChangedExtents), extents);
+  sys::write_extents(folder_ / kChangedExtents, changed);
+  sys::check(::unlinkat(working_directory_.get(), kSnapshotMemory, 0), "remove {}", kSnapshotMemory);
+  return changed;
+}
+
+Task<Capture> FirecrackerMachine::capture(model::Size size) {
   paused_ = false;
   signal_run_state();
   api_pause_ = ApiPause::unknown;
   json::value state = json::object{{"state", "Paused"}};
   co_await request("PATCH", "/vm", std::move(state));
   co_await write_snapshot();
-  co_await workers_.run([&] {
-    move_out(working_directory_, kSnapshotDevices, devices);
-    move_out(working_directory_, kSnapshotMemory, memory);
+  const sys::Fd image = process_.open_proc_file(fmt::format("fd/{}", int{kImageMemoryFd}), O_PATH);
+  co_return co_await workers_.run([&] {
+    const sys::Extents changed = gather_changes(size.memory_mib * kMiB);
+    // After a boot it has no image, and the rest is zeros.
+    sys::Reader rest = sys::read_zeros;
+    if (fs::is_regular_file(sys::path_of(image))) rest = sys::reader_of(open_vmm_file(image));
+    return Capture{take_device_state(working_directory_), changed,
+                   sys::layered(changed, sys::reader_of(sys::open_file(folder_ / kChangedMemory, O_RDONLY)),
+                                std::move(rest))};
   });
+}
+
+// It keeps no account of a disk's writes.
+Task<bool> FirecrackerMachine::mark_disk(std::string /*name*/, std::string /*keep*/) { co_return false; }
+
+Task<std::optional<sys::Extents>> FirecrackerMachine::disk_writes_since(std::string /*mark*/,
+                                                                        model::Size /*size*/) {
+  co_return std::nullopt;
 }
 
 Task<std::string> FirecrackerMachine::console() {

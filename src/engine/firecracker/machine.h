@@ -20,10 +20,12 @@ enum : std::uint8_t { kLogFd = jail::kFirstFd, kImageMemoryFd, kImageDevicesFd }
 class FirecrackerMachine final : public Machine {
  public:
   struct Parts {
+    fs::path folder;
     sys::Process process;
     // Pipes. After adoption they are unset, and are opened through the process.
     sys::Fd console;
     sys::Fd log;
+    bool stays_paused = false;  // After its restore.
   };
 
   FirecrackerMachine(Loop& loop, sys::Workers& workers, Parts parts);
@@ -36,7 +38,9 @@ class FirecrackerMachine final : public Machine {
   Task<> pause() override;
   Task<> resume() override;
   void set_held(bool held) override;
-  Task<> capture(const sys::Fd& memory, const sys::Fd& devices) override;
+  Task<Capture> capture(model::Size size) override;
+  Task<bool> mark_disk(std::string name, std::string keep) override;
+  Task<std::optional<sys::Extents>> disk_writes_since(std::string mark, model::Size size) override;
   Task<std::string> console() override;
   Task<model::Failure> wait_for_failure() override;
   Task<> kill() override;
@@ -49,6 +53,7 @@ class FirecrackerMachine final : public Machine {
   Task<sys::Fd> connect(const char* socket);
   Task<json::value> exchange(const char* method, std::string path, json::value body);
   Task<> write_snapshot();
+  sys::Extents gather_changes(std::uint64_t memory_size) const;
   void signal_run_state() const;
   Task<> follow(std::optional<sys::Stream>& pipe, std::string& text);
   Task<> wait_for_exit();
@@ -58,6 +63,7 @@ class FirecrackerMachine final : public Machine {
 
   Loop& loop_;
   sys::Workers& workers_;
+  fs::path folder_;
   sys::Process process_;
   sys::Fd working_directory_;
   std::optional<sys::Stream> console_pipe_;

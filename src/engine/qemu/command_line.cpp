@@ -65,8 +65,13 @@ std::vector<std::string> command_line(const Layout& layout, const model::Size& s
   option("-cpu", emulated ? "max,-svm,-la57,-erms,-fsrm,+arat" : "host,-vmx,-svm");
   option("-smp", std::to_string(size.cpus));
   option("-m", std::to_string(size.memory_mib));
-  option("-object", fmt::format("memory-backend-file,id=ram,size={}M,mem-path={},share={}", size.memory_mib,
-                                layout.memory.native(), layout.boot ? "on" : "off"));
+  option("-object", fmt::format("{},id=ram,size={}M,share=off",
+                                layout.memory ? "memory-backend-file,mem-path=" + layout.memory->native()
+                                              : "memory-backend-ram",
+                                size.memory_mib));
+  // The stream of a capture, which holds only the devices, has neither of these.
+  option("-global", "migration.send-configuration=off");
+  option("-machine", "suppress-vmdesc=on");
 
   option("-chardev", fmt::format("socket,id=monitor,fd={},server=on,wait=off", layout.monitor_listener));
   option("-mon", "chardev=monitor,mode=control");
@@ -82,7 +87,7 @@ std::vector<std::string> command_line(const Layout& layout, const model::Size& s
     return fmt::format("throttling.{0}={1},throttling.{0}-max={2}", name, rate,
                        rate * RateLimits::kBurstSeconds);
   };
-  const auto disk = [&](const char* id, const fs::path& file, const char* settings) {
+  const auto disk = [&](const char* id, const fs::path& file, const std::string& settings) {
     // Left to itself, QEMU would evict the file from the host's page cache at every restore.
     option(
         "-drive",
@@ -94,7 +99,8 @@ std::vector<std::string> command_line(const Layout& layout, const model::Size& s
   };
   disk("template", layout.template_disk, "read-only=on");
   // When the host cannot take a write the VM stops, rather than let the guest carry on without it.
-  disk("scratch", layout.scratch_disk, "cache=writeback,werror=stop,rerror=stop");
+  disk("scratch", layout.scratch_disk,
+       fmt::format("cache=writeback,werror=stop,rerror=stop,node-name={}", kScratchNode));
   option("-netdev", fmt::format("tap,id=net,fd={}", layout.tap));
   option("-device", fmt::format("virtio-net-device,netdev=net,mac={}", model::kGuestMac));
 
@@ -106,8 +112,8 @@ std::vector<std::string> command_line(const Layout& layout, const model::Size& s
     option("-append", kernel_arguments(accelerator) +
                           (emulated ? fmt::format(" tsc_early_khz={}", host_tsc_khz()) : ""));
   } else {
-    option("-option-rom", "pvh.bin");  // `-kernel` added it at boot, and the devices must match.
     option("-incoming", "defer");
+    argv.emplace_back("-S");
   }
   return argv;
 }

@@ -10,6 +10,9 @@ namespace paddock::engine::qemu {
 
 constexpr const char* kProgram = "qemu-system-x86_64";
 constexpr const char* kConsoleDevice = "console";
+constexpr const char* kScratchNode = "scratch-node";
+// Raised with any change here that a captured machine would not survive.
+constexpr int kDevicesVersion = 1;
 
 enum class Accelerator : std::uint8_t { emulation, kvm };
 
@@ -18,8 +21,8 @@ struct Layout {
   fs::path program;
   fs::path template_disk;
   fs::path scratch_disk;
-  fs::path memory;
-  std::optional<BootFiles> boot;  // Without these, QEMU waits for `load_devices`.
+  std::optional<fs::path> memory;  // Without an image, it begins as zeros.
+  std::optional<BootFiles> boot;   // Without these, QEMU waits to be loaded.
   int monitor_listener = -1;
   int link_listener = -1;
   int tap = -1;

@@ -4,6 +4,7 @@
 
 #include "engine/vmm.h"
 #include "sys/socket.h"
+#include "sys/text.h"
 
 namespace paddock::engine::qemu {
 namespace {
@@ -54,12 +55,20 @@ QemuEngine::QemuEngine(Loop& loop, sys::Workers& workers, Accelerator accelerato
                       accelerator == Accelerator::kvm ? describe_kvm() : "", kernel_arguments(accelerator),
                       fmt::join(command_line(jailed_layout(program_), {}, accelerator, limits), " "))) {}
 
+model::Fit QemuEngine::fit() const {
+  const std::string banner = sys::run_program({program_, "--version"});
+  const std::string version = without_patch_level(banner.substr(banner.find_first_of("0123456789")));
+  return {name(), fmt::format("QEMU {}, devices {}", version, kDevicesVersion),
+          describe_cpu(accelerator_ == Accelerator::kvm)};
+}
+
 QemuMachine::Parts QemuEngine::launch(const MachineSpec& spec, const sys::Fd& memory,
                                       const std::optional<BootFiles>& files, const sys::Fd& devices) const {
   using jail::Access;
   Layout layout = jailed_layout(program_);
   jail::Spec jail = jail_for(spec, files, qemu_syscalls());
   jail.tap = jail::Tap::as_next_descriptor;
+  jail.run_folder_size = kMaxDeviceState;
   if (accelerator_ == Accelerator::kvm) allow_kvm(jail);
   for (const jail::Mount& library : jail::system_libraries()) jail.mounts.push_back(library);
   jail.mounts.push_back({program_, program_, Access::execute});
@@ -68,6 +77,7 @@ QemuMachine::Parts QemuEngine::launch(const MachineSpec& spec, const sys::Fd& me
     if (fs::exists(firmware)) jail.mounts.push_back({firmware, firmware, Access::read});
   }
   if (files) layout.boot = {.kernel = kKernelInJail, .initramfs = kInitramfsInJail};
+  if (!memory) layout.memory.reset();
   jail.argv = command_line(layout, spec.size, accelerator_, limits_);
 
   const sys::Fd monitor = sys::listen_unix(spec.folder / kMonitorSocket);
@@ -79,26 +89,22 @@ QemuMachine::Parts QemuEngine::launch(const MachineSpec& spec, const sys::Fd& me
   return {.folder = spec.folder,
           .process = jail::launch(jail, output.writer.get(),
                                   {monitor.get(), link.get(), memory.get(), devices.get()}),
-          .output = std::move(output.reader),
-          .boot_memory = {}};
+          .output = std::move(output.reader)};
 }
 
 Task<std::unique_ptr<Machine>> QemuEngine::boot(MachineSpec spec, BootFiles files) {
-  sys::Fd memory = sys::make_memory_file("guest-memory");
-  sys::check(::ftruncate(memory.get(), static_cast<off_t>(spec.size.memory_mib * kMiB)),
-             "size the guest's memory");
-  QemuMachine::Parts parts = co_await workers_.run([&] { return launch(spec, memory, files, sys::Fd()); });
-  parts.boot_memory = std::move(memory);
+  QemuMachine::Parts parts = co_await workers_.run([&] { return launch(spec, sys::Fd(), files, sys::Fd()); });
   co_return std::make_unique<QemuMachine>(loop_, workers_, std::move(parts));
 }
 
-Task<std::unique_ptr<Machine>> QemuEngine::restore(MachineSpec spec, const MemoryImage& image) {
-  const sys::Fd devices = sys::open_file(sys::path_of(image.devices), O_RDONLY);
+Task<std::unique_ptr<Machine>> QemuEngine::restore(MachineSpec spec, const MemoryImage& image,
+                                                   const sys::Fd& devices) {
+  const sys::Fd own_view = sys::open_file(sys::path_of(devices), O_RDONLY);
   QemuMachine::Parts parts =
-      co_await workers_.run([&] { return launch(spec, image.memory, std::nullopt, devices); });
+      co_await workers_.run([&] { return launch(spec, image.memory, std::nullopt, own_view); });
   if (spec.on_launch) spec.on_launch(parts.process);
   auto machine = std::make_unique<QemuMachine>(loop_, workers_, std::move(parts));
-  co_await sys::on_failure(machine->load_devices(kDevicesFd), machine->kill());
+  co_await sys::on_failure(machine->load(kDevicesFd, spec), machine->kill());
   co_return machine;
 }
 

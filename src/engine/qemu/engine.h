@@ -14,13 +14,16 @@ class QemuEngine final : public Engine {
 
   std::string name() const override { return accelerator_ == Accelerator::kvm ? kQemuKvm : kQemuEmulated; }
   std::string fingerprint() const override { return fingerprint_; }
+  model::Fit fit() const override;
   // QEMU 7.2 opens the file for writing even to map it privately.
   bool maps_read_only_files() const override { return false; }
+  bool takes_patches() const override { return true; }
   Task<std::unique_ptr<Machine>> boot(MachineSpec spec, BootFiles files) override;
-  Task<std::unique_ptr<Machine>> restore(MachineSpec spec, const MemoryImage& image) override;
+  Task<std::unique_ptr<Machine>> restore(MachineSpec spec, const MemoryImage& image,
+                                         const sys::Fd& devices) override;
 
  private:
-  // Blocks. A boot has `files`, and a restore has `devices`.
+  // Blocks. A boot has `files`, and a restore has the other two.
   QemuMachine::Parts launch(const MachineSpec& spec, const sys::Fd& memory,
                             const std::optional<BootFiles>& files, const sys::Fd& devices) const;
 

@@ -1,11 +1,16 @@
 #include "engine/qemu/machine.h"
 
+#include <fcntl.h>
+
 #include <csignal>
 
 #include "engine/failures.h"
 #include "engine/qemu/command_line.h"
+#include "engine/qemu/disk_marks.h"
+#include "engine/vmm.h"
 #include "sys/crypto.h"
 #include "sys/socket.h"
+#include "sys/text.h"
 
 namespace paddock::engine::qemu {
 namespace {
@@ -59,16 +64,26 @@ Task<> QemuMachine::observe(std::shared_ptr<Observer> observer) {
   observer->changed.notify();
 }
 
-Task<json::value> QemuMachine::execute(std::string_view command, std::string arguments, int fd) {
+Monitor& QemuMachine::monitor() {
   if (!observer_->monitor) throw Error(ErrorKind::unavailable, "the VMM closed its monitor");
-  return observer_->monitor->execute(command, std::move(arguments), fd);
+  return *observer_->monitor;
+}
+
+Task<json::value> QemuMachine::execute(std::string_view command, std::string arguments, int fd) {
+  return monitor().execute(command, std::move(arguments), fd);
+}
+
+Task<std::shared_ptr<const sys::ProcessMemory>> QemuMachine::guest_memory(model::Size size) {
+  const json::value reply = co_await execute("human-monitor-command", R"({"command-line":"gpa2hva 0"})");
+  const auto text = sys::from_json<std::string>(reply);
+  const std::uint64_t address = std::strtoull(&text[text.rfind(' ') + 1], nullptr, 16);
+  if (address == 0 || address % sys::kPageSize != 0)
+    throw Error(ErrorKind::protocol, "the VMM does not say where its memory is: {}", sys::quote(text));
+  co_return std::make_shared<const sys::ProcessMemory>(parts_.process, address, size.memory_mib * kMiB);
 }
 
 Task<> QemuMachine::migrate(std::string_view command, std::string uri) {
-  // Memory travels as a file of its own, so the stream holds only the devices.
-  co_await execute("migrate-set-capabilities",
-                   R"({"capabilities":[{"capability":"x-ignore-shared","state":true},)"
-                   R"({"capability":"events","state":true}]})");
+  co_await execute("migrate-set-capabilities", R"({"capabilities":[{"capability":"events","state":true}]})");
   std::string& status = observer_->migration_status;
   status.clear();
   co_await execute(command, fmt::format(R"({{"uri":"{}"}})", uri));
@@ -80,13 +95,20 @@ Task<> QemuMachine::migrate(std::string_view command, std::string uri) {
   }
 }
 
-Task<> QemuMachine::load_devices(int fd) {
+Task<> QemuMachine::load(int fd, const MachineSpec& spec) {
   std::string problem;
   try {
+    // First, since devices read their queues as they load.
+    if (spec.patch) {
+      const auto memory = co_await guest_memory(spec.size);
+      const sys::Writer write = std::bind_front(&sys::ProcessMemory::write, memory);
+      co_await spec.patch(write);
+    }
     co_await migrate("migrate-incoming", fmt::format("fd:{}", fd));
-    co_await resume();
+    if (!spec.stays_paused) co_await resume();
     co_return;
   } catch (const Error& error) {
+    if (!error.details().empty()) throw;  // The patch's own.
     problem = error.what();
   }
   // After most failures QEMU exits, and gives a better reason as it does.
@@ -109,11 +131,26 @@ Task<> QemuMachine::resume() { co_await execute("cont"); }
 
 void QemuMachine::set_held(bool held) { parts_.process.signal(held ? SIGSTOP : SIGCONT); }
 
-Task<> QemuMachine::capture(const sys::Fd& memory, const sys::Fd& devices) {
-  if (!parts_.boot_memory) throw Error(ErrorKind::internal, "QEMU can capture only a machine that it booted");
-  co_await execute("getfd", R"({"fdname":"devices"})", devices.get());
-  co_await migrate("migrate", "fd:devices");
-  co_await workers_.run([&] { sys::copy_sparse(parts_.boot_memory.get(), memory.get()); });
+// The pages that QEMU has written to are its own, and the kernel knows which. So QEMU only saves its devices.
+Task<Capture> QemuMachine::capture(model::Size size) {
+  const auto memory = co_await guest_memory(size);
+  co_await execute("xen-save-devices-state",
+                   fmt::format(R"({{"filename":"/{}","live":false}})", kDevicesInJail));
+  const sys::Fd root = parts_.process.open_proc_file("root", O_PATH | O_DIRECTORY);
+  co_return co_await workers_.run([&] {
+    return Capture{take_device_state(root), memory->private_pages(),
+                   std::bind_front(&sys::ProcessMemory::read, memory)};
+  });
+}
+
+Task<bool> QemuMachine::mark_disk(std::string name, std::string keep) {
+  co_await add_disk_mark(monitor(), std::move(name), std::move(keep));
+  co_return true;
+}
+
+Task<std::optional<sys::Extents>> QemuMachine::disk_writes_since(std::string mark, model::Size size) {
+  return read_disk_mark(loop_, monitor(), std::move(mark), parts_.folder / "marks.sock",
+                        size.disk_mib * kMiB);
 }
 
 Task<model::Failure> QemuMachine::wait_for_failure() {

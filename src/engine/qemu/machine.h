@@ -5,7 +5,7 @@
 
 #include "engine/engine.h"
 #include "engine/qemu/monitor.h"
-#include "sys/process.h"
+#include "sys/process_memory.h"
 #include "sys/workers.h"
 
 namespace paddock::engine::qemu {
@@ -19,21 +19,25 @@ class QemuMachine final : public Machine {
   struct Parts {
     fs::path folder;
     sys::Process process;
-    sys::Fd output;       // The read end of its stderr; unset after adoption.
-    sys::Fd boot_memory;  // The file that a booted guest's memory is in.
+    sys::Fd output;  // The read end of its stderr; unset after adoption.
   };
 
   QemuMachine(Loop& loop, sys::Workers& workers, Parts parts);
 
-  // Completes a restore, and runs the guest. `fd` is QEMU's own descriptor for the device state.
-  Task<> load_devices(int fd);
+  // Completes a restore. `fd` is QEMU's own descriptor for the device state.
+  Task<> load(int fd, const MachineSpec& spec);
+  // Runs `migrate` or `migrate-incoming` to its end.
+  Task<> migrate(std::string_view command, std::string uri);
+  Task<json::value> execute(std::string_view command, std::string arguments = "{}", int fd = -1);
 
   const sys::Process& process() const override { return parts_.process; }
   Task<sys::Stream> connect_link() override;
   Task<> pause() override;
   Task<> resume() override;
   void set_held(bool held) override;
-  Task<> capture(const sys::Fd& memory, const sys::Fd& devices) override;
+  Task<Capture> capture(model::Size size) override;
+  Task<bool> mark_disk(std::string name, std::string keep) override;
+  Task<std::optional<sys::Extents>> disk_writes_since(std::string mark, model::Size size) override;
   Task<std::string> console() override;
   Task<model::Failure> wait_for_failure() override;
   Task<> kill() override;
@@ -44,8 +48,8 @@ class QemuMachine final : public Machine {
   struct Observer;
 
   static Task<> observe(std::shared_ptr<Observer> observer);
-  Task<json::value> execute(std::string_view command, std::string arguments = "{}", int fd = -1);
-  Task<> migrate(std::string_view command, std::string uri);
+  Monitor& monitor();
+  Task<std::shared_ptr<const sys::ProcessMemory>> guest_memory(model::Size size);
   Task<std::optional<model::Failure>> explain_stop();
   Task<model::Failure> explain_exit();
 

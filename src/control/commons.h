@@ -1,0 +1,21 @@
+#pragma once
+
+#include "control/housekeeping.h"
+#include "control/roster.h"
+#include "control/settings.h"
+
+namespace paddock::control {
+
+// What the services that change sandboxes all work with.
+struct Commons {
+  Loop& loop;
+  const Settings& settings;
+  store::Store& store;
+  model::Node& node;
+  SecretLoans& loans;
+  Roster& roster;
+  Operations& operations;
+  Housekeeping& housekeeping;
+};
+
+}  // namespace paddock::control

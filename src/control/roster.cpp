@@ -1,0 +1,82 @@
+#include "control/roster.h"
+
+namespace paddock::control {
+namespace {
+
+Error no_such_sandbox(const std::string& sandbox_id) {
+  return {ErrorKind::not_found, "there is no sandbox {}", sandbox_id};
+}
+
+}  // namespace
+
+std::shared_ptr<Presence> Roster::find(const std::string& tenant, const std::string& sandbox_id) const {
+  const auto found = present_.find(sandbox_id);
+  if (found == present_.end() || found->second->tenant != tenant) throw no_such_sandbox(sandbox_id);
+  return found->second;
+}
+
+Task<model::Sandbox> Roster::read(const std::string& tenant, const std::string& sandbox_id) {
+  std::optional<model::Sandbox> sandbox = co_await store_.find_sandbox(tenant, sandbox_id);
+  if (!sandbox) throw no_such_sandbox(sandbox_id);
+  sandbox->activity = find(tenant, sandbox_id)->activity;
+  co_return std::move(*sandbox);
+}
+
+Task<Roster::Locked> Roster::lock(const std::string& tenant, const std::string& sandbox_id,
+                                  Deadline deadline) {
+  Locked locked;
+  locked.guard = co_await lock_id(sandbox_id, deadline);
+  locked.sandbox = co_await read(tenant, sandbox_id);
+  co_return locked;
+}
+
+bool Roster::runs(const std::string& tenant, const std::string& sandbox_id) const {
+  const auto found = present_.find(sandbox_id);
+  return found != present_.end() && found->second->tenant == tenant &&
+         found->second->shown_state() == model::SandboxState::running;
+}
+
+model::Sandbox Roster::as_shown(model::Sandbox sandbox) const {
+  if (const auto found = present_.find(sandbox.id); found != present_.end()) {
+    sandbox.activity = found->second->activity;
+    if (sandbox.state != model::SandboxState::deleting)
+      sandbox.state = found->second->transition.value_or(sandbox.state);
+  }
+  return sandbox;
+}
+
+Task<> Roster::commit(model::Sandbox& sandbox, store::Changes changes) {
+  sandbox.updated_at = sys::now();
+  changes.put(sandbox);
+  co_await store_.commit(std::move(changes), store::Durability::disk);
+  note(sandbox);
+}
+
+Presence& Roster::note(const model::Sandbox& sandbox) {
+  std::shared_ptr<Presence>& presence = present_[sandbox.id];
+  if (!presence) {
+    presence = std::make_shared<Presence>();
+    presence->tenant = sandbox.tenant;
+    presence->id = sandbox.id;
+  }
+  model::Activity& activity = presence->activity;
+  activity = {std::max(activity.access, sandbox.activity.access),
+              std::max(activity.command, sandbox.activity.command),
+              std::max(activity.guest, sandbox.activity.guest)};
+  if (std::exchange(presence->state, sandbox.state) != sandbox.state || presence->in_state_since == Time())
+    presence->in_state_since = sandbox.stop ? sandbox.stop->at : sys::now();
+  presence->idle = sandbox.request.idle;
+  presence->schedule = sandbox.schedule;
+  // One that is being deleted may still be using them.
+  if (!model::has_vm(sandbox.state) && sandbox.state != model::SandboxState::deleting)
+    presence->receipts.clear();
+  presence->changed.notify();
+  if (on_note) on_note(presence);
+  return *presence;
+}
+
+void Roster::forget(const std::string& sandbox_id) {
+  if (const auto entry = present_.extract(sandbox_id)) entry.mapped()->receipts.clear();
+}
+
+}  // namespace paddock::control

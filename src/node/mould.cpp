@@ -1,0 +1,205 @@
+#include "node/mould.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "image/base.h"
+#include "snapshot/load.h"
+
+namespace paddock::node {
+namespace {
+
+using MemoryPointer = std::shared_ptr<const engine::MemoryImage>;
+
+constexpr const char* kForkMark = "fork";
+
+// Freeing its files takes a while, so that is left to a thread.
+std::shared_ptr<Mould> new_mould(Storage& storage) {
+  auto mould = std::make_shared<Mould>();
+  Mould* const pointer = mould.get();
+  return {pointer,
+          [&storage, owner = std::move(mould)](Mould*) mutable { storage.bulk.let_go(std::move(owner)); }};
+}
+
+sys::Fd sized(sys::Fd file, std::uint64_t size) {
+  sys::check(::ftruncate(file.get(), static_cast<off_t>(size)), "size a file");
+  return file;
+}
+
+// A memory file with the booted template in it, but for the pages that are about to be written.
+sys::Fd begin_image(const Storage& storage, const model::Origin& origin, const sys::Extents& coming) {
+  sys::Fd image = sized(sys::make_memory_file("memory"), origin.size.memory_mib * kMiB);
+  if (!origin.boot) return image;
+  sys::Fd booted = sys::open_file(storage.pins.locate(origin.boot) / kBootMemoryFile, O_RDONLY);
+  const sys::Extents wanted = sys::subtract(sys::data_extents(booted), coming);
+  sys::copy_extents(wanted, sys::reader_of(std::move(booted)), sys::writer_to(image));
+  return image;
+}
+
+MemoryPointer finish_image(sys::Fd image) {
+  sys::seal(image);
+  return std::make_shared<const engine::MemoryImage>(engine::MemoryImage{.memory = std::move(image)});
+}
+
+// The same one that new sandboxes map, so that they all share its pages.
+Task<MemoryPointer> booted_memory(Storage& storage, const model::Origin& origin) {
+  if (!origin.boot) co_return std::make_shared<const engine::MemoryImage>();
+  const MemoryImages::Loader load = [&] {
+    return storage.bulk.run([&] {
+      return load_memory_image(storage.host.engine, storage.pins.locate(origin.boot) / kBootMemoryFile);
+    });
+  };
+  co_return co_await storage.host.memory_images.get(*origin.boot, load);
+}
+
+bool is_patched(const Storage& storage, Casting casting) {
+  return casting == Casting::one && storage.host.engine.takes_patches();
+}
+
+std::function<Task<>(const sys::Writer&)> on_bulk_thread(Storage& storage,
+                                                         std::function<void(const sys::Writer&)> patch) {
+  return [&storage, patch = std::move(patch)](const sys::Writer& write) {
+    return storage.bulk.run([&patch, &write] { patch(write); });
+  };
+}
+
+image::Image pinned_image(const Storage& storage, const model::Origin& origin) {
+  return image::open_image(storage.pins.locate(origin.image)).value();
+}
+
+std::shared_ptr<const sys::Fd> sealed_devices(std::string_view state) {
+  return std::make_shared<const sys::Fd>(sys::make_sealed_file("devices", state));
+}
+
+// What reads a stored state's memory, for as long as a mould may.
+struct StoredMemory {
+  StoredMemory(Storage& storage, const std::string& tenant, const snapshot::Layer& layer)
+      : chunks(storage.repository, tenant), loader(chunks, layer) {}
+
+  blob::Chunks chunks;
+  snapshot::Loader loader;
+};
+
+Task<> add_stored_memory(Storage& storage, const MouldRequest& request, const snapshot::Layer& layer,
+                         Mould& mould) {
+  const model::Origin& origin = request.state.origin;
+  const auto stored = co_await storage.bulk.run(
+      [&] { return std::make_shared<const StoredMemory>(storage, request.tenant, layer); });
+  if (is_patched(storage, request.casting)) {
+    const MemoryPointer booted = mould.seed.memory = co_await booted_memory(storage, origin);
+    mould.seed.patch = on_bulk_thread(
+        storage, [stored, booted](const sys::Writer& write) { stored->loader.load(booted->extents, write); });
+    co_return;
+  }
+  const MemoryImages::Loader flatten = [&] {
+    return storage.bulk.run([&] {
+      sys::Fd image = begin_image(storage, origin, stored->loader.extents());
+      stored->loader.load({}, sys::writer_to(image));
+      return finish_image(std::move(image));
+    });
+  };
+  mould.overlay = stored->loader.extents();
+  mould.seed.memory = co_await storage.host.memory_images.get(request.state.manifest, flatten);
+}
+
+sys::Fd stored_disk(const Storage& storage, const blob::Chunks& chunks, const snapshot::Layer& layer) {
+  sys::Fd disk = sized(sys::make_temporary_file(storage.host.settings.machines_folder), layer.size);
+  snapshot::Loader(chunks, layer).load({}, sys::writer_to(disk));
+  return disk;
+}
+
+}  // namespace
+
+Task<std::shared_ptr<const Mould>> mould_from_store(Storage& storage, MouldRequest request) {
+  const auto mould = new_mould(storage);
+  mould->seed.origin = request.state.origin;
+  mould->moment = request.state.moment;
+  const snapshot::Manifest manifest = co_await storage.bulk.run([&] {
+    const blob::Chunks chunks(storage.repository, request.tenant);
+    snapshot::Manifest stored = snapshot::read_manifest(chunks, request.state.manifest);
+    mould->seed.image = pinned_image(storage, request.state.origin);
+    if (const auto names = stored.files.find(snapshot::kNamesFile); names != stored.files.end())
+      mould->names = chunks.read(names->second);
+    if (request.with_memory)
+      mould->seed.devices = sealed_devices(chunks.read(stored.files.at(snapshot::kDevicesFile)));
+    if (request.disk) mould->disk = sys::Fd(::open(request.disk->c_str(), O_RDONLY | O_CLOEXEC));
+    if (!mould->disk) mould->disk = stored_disk(storage, chunks, stored.disk);
+    return stored;
+  });
+  if (request.with_memory) co_await add_stored_memory(storage, request, manifest.memory.value(), *mould);
+  co_return mould;
+}
+
+Task<std::shared_ptr<const Mould>> mould_from_vm(Storage& storage, Vm& vm, const model::Sandbox& sandbox,
+                                                 Casting casting, const Thaw& thaw) {
+  const model::Origin& origin = sandbox.placement.origin;
+  const bool patched = is_patched(storage, casting);
+  const auto mould = new_mould(storage);
+  mould->seed.origin = origin;
+  if (patched) mould->seed.memory = co_await booted_memory(storage, origin);
+
+  // As much as can be is copied while the guest runs: its template, and its disk if we learn of later writes.
+  bool copies_ahead = false;
+  if (!storage.disks_share_blocks)
+    copies_ahead =
+        co_await vm.machine().mark_disk(kForkMark, sandbox.saved.value_or(model::SavedState()).moment);
+  sys::Fd image;
+  sys::Fd disk;
+  co_await storage.bulk.run([&] {
+    mould->seed.image = pinned_image(storage, origin);
+    image = patched ? sys::make_memory_file("changes") : begin_image(storage, origin, {});
+    disk = sys::open_file(vm.folder().scratch_disk(), O_RDONLY);
+    mould->disk = sys::make_temporary_file(storage.host.settings.machines_folder);
+    if (copies_ahead) sys::copy_with_room(disk, mould->disk);
+  });
+
+  sys::Semaphore::Permit turn = co_await storage.capture_turns.acquire(1, kUntilCancelled);
+  const engine::Capture capture = co_await vm.capture(origin.size);
+  std::optional<sys::Extents> written;
+  if (copies_ahead) written = co_await vm.machine().disk_writes_since(kForkMark, origin.size);
+  co_await storage.capturing.run([&] {
+    sys::copy_extents(capture.changed, capture.memory, sys::writer_to(image));
+    if (written) {
+      const sys::Extents late = sys::intersect(*written, sys::data_extents(disk));
+      sys::copy_extents(late, sys::reader_of(std::move(disk)), sys::writer_to(mould->disk));
+    } else {
+      sys::copy_with_room(disk, mould->disk);
+    }
+    mould->names = sys::read_file_if_exists(vm.folder().names()).value_or("");
+  });
+  turn.reset();
+  if (thaw) co_await thaw();
+
+  mould->seed.devices = sealed_devices(capture.devices);
+  if (patched) {
+    mould->seed.patch =
+        on_bulk_thread(storage, [changed = capture.changed, read = sys::reader_of(std::move(image))](
+                                    const sys::Writer& write) { sys::copy_extents(changed, read, write); });
+  } else {
+    mould->overlay = capture.changed;
+    mould->seed.memory = finish_image(std::move(image));
+  }
+  co_return mould;
+}
+
+Task<> cast(Storage& storage, const Mould& mould, Vm& vm, bool takes_disk) {
+  const VmFolder& folder = vm.folder();
+  co_await storage.bulk.run([&] {
+    sys::make_private_directory(folder.path);
+    const bool taken = takes_disk && ::linkat(AT_FDCWD, sys::path_of(mould.disk).c_str(), AT_FDCWD,
+                                              folder.scratch_disk().c_str(), AT_SYMLINK_FOLLOW) == 0;
+    if (!taken) sys::copy_with_room(mould.disk, sys::open_file(folder.scratch_disk(), O_WRONLY | O_CREAT));
+    if (!mould.names.empty()) sys::write_file(folder.names(), mould.names);
+    if (!mould.overlay.empty()) sys::write_extents(folder.overlay(), mould.overlay);
+  });
+  if (!mould.seed.memory) {
+    co_await vm.boot(mould.seed.image, mould.seed.origin.size);
+    co_await vm.greet(mould.seed.image);
+    co_return;
+  }
+  vm.plan_tap();
+  co_await vm.load(mould.seed);
+  if (mould.moment) co_await vm.machine().mark_disk(*mould.moment, "");
+}
+
+}  // namespace paddock::node
