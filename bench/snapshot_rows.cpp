@@ -171,7 +171,8 @@ print()
 Task<> measure_large_change(Bench& bench) {
   Server& server = bench.server;
   const auto once = [&](const char* name, Duration time) {
-    bench.report.add({.name = name, .unit = "ms", .measured = time / 1.0ms});
+    bench.report.add(
+        {.name = name, .unit = "ms", .measured = std::chrono::duration<double, std::milli>(time).count()});
   };
   const json::object large{{"resources", json::object{{"memory_mib", 2560}}}};
   const std::string id = co_await server.create_with(large);
