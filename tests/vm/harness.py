@@ -170,6 +170,21 @@ class Sandbox:
         wait_until(lambda: self.get()["state"] == "failed", "the sandbox to fail")
         return self.get()["failure"]
 
+    def act(self, verb, body=None, state="succeeded"):
+        """Returns the operation, once it has ended in `state`."""
+        return self.server.finish(self.server.call("POST", f"{self.path}:{verb}", body), state)
+
+    def checkpoint(self, **body):
+        return self.act("checkpoint", body)["result"]["controller_response"]["snapshot_id"]
+
+    def fork(self, count=1, **body):
+        results = self.act("fork", {"count": count, **body})["result"]["results"]
+        assert [result["error"] for result in results] == [None] * count
+        return [Sandbox(self.server, result["sandbox_id"]) for result in results]
+
+    def wait_for_state(self, state):
+        wait_until(lambda: self.get()["state"] == state, f"the sandbox to be {state}")
+
     def delete(self):
         self.server.finish(self.server.call("DELETE", self.path))
 
