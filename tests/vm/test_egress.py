@@ -15,7 +15,7 @@ from cases_credentials import memory_of
 from harness import PATIENCE, Home, proc_status, wait_until
 from internet import curl, policy
 
-FAMILIES = "E1 E3 E7 E11 E15 E30 E35 E39 E43 E45".split()
+FAMILIES = "E1 E3 E7 E11 E15 E30 E35 E39 E41 E42 E43 E45".split()
 
 
 @pytest.fixture(scope="module")
@@ -34,9 +34,9 @@ def selftest(home, *cases):
 def test_every_boundary_case_holds(alone):
     results = selftest(alone)
     assert {case: result["result"] for case, result in results.items()} == {
-        f"E{number}": "not run" if number in (41, 42) else "held" for number in range(1, 49)
+        f"E{number}": "held" for number in range(1, 49)
     }
-    assert all(r["refusals"] and r["controls"] for r in results.values() if r["result"] == "held")
+    assert all(r["refusals"] and r["controls"] for r in results.values())
 
 
 @pytest.mark.engine

@@ -28,10 +28,6 @@ FAMILIES = {
     "Changes and restarts": cases_changes,
     "Isolation and limits": cases_isolation,
 }
-NOT_RUN = {
-    "E41": "A policy tightened after a snapshot holds on resume",
-    "E42": "A fork has its own identity, and none of its parent's credentials",
-}
 INTRODUCTION = """\
 Egress self-test, on the engine {engine}
 
@@ -75,7 +71,7 @@ def run_case(bed: Testbed, case: Case) -> dict[str, Any]:
 
 def run(options: argparse.Namespace) -> int:
     wanted = {name.upper() for name in options.cases}
-    if unknown := wanted - {name for _, name, _ in cases()} - NOT_RUN.keys():
+    if unknown := wanted - {name for _, name, _ in cases()}:
         raise Failure(f"there is no case {', '.join(sorted(unknown))}")
     network.isolate()
 
@@ -101,10 +97,6 @@ def run(options: argparse.Namespace) -> int:
     say(f"\n{len(results) - len(failed)} of {len(results)} cases held.")
     if failed:
         say(f"FAILED: {' '.join(failed)}")
-    for name, claim in NOT_RUN.items():
-        if not wanted or name in wanted:
-            say(f"Not run, as Paddock has no snapshots or forks: {name} ({claim}).")
-            results.append({"case": name, "claim": claim, "result": "not run"})
     say("An allowed host can receive whatever the guest can read. docs/security.md lists the other limits.")
     if options.json:
         print(json.dumps(results, indent=2))

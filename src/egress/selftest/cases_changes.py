@@ -1,11 +1,13 @@
 import os
 import signal
 import time
+from collections.abc import Callable
 
 import wire
+from guest import Connection
 from network import SINK
 from server import wait_until
-from testbed import A, Testbed, W
+from testbed import A, Testbed, W, policy
 
 
 def e39(t: Testbed) -> None:
@@ -54,6 +56,86 @@ def e40(t: Testbed) -> None:
     t.expect(t.key not in str(t.cdn.requests[-1]), "a revoked credential is not sent")
     t.fails(websocket.echoes)
     t.refusals += 2
+
+
+def e41(t: Testbed) -> None:
+    """A policy tightened after a snapshot holds from the first packet of a wake or a rollback"""
+    tighten_between(t, lambda: t.guest.act("suspend"), lambda: t.guest.act("wake"))
+    tighten_between(t, lambda: t.guest.act("checkpoint", label="loose"), lambda: t.guest.roll_back("loose"))
+
+
+def tighten_between(t: Testbed, save: Callable[[], object], restore: Callable[[], object]) -> None:
+    t.resolver.names["db.test"] = [SINK]
+    authorization = t.allow_with_key("c.test", "db.test:5432")
+    kept, web, database = (t.guest.call("resolve", name) for name in (A, "c.test", "db.test"))
+    with_key, raw = t.guest.tls(kept, A), t.guest.tcp(database, 5432)
+    with_key.ask(wire.request(A, "/", authorization))
+    t.control(t.key in str(t.cdn.requests))
+    t.control(raw.echoes())
+
+    # It is saved in the middle of this, so it sends before any command could reach it.
+    t.cdn.requests.clear()
+    t.guest.call("hammer", [(database, 5432, "\0"), (web, 80, wire.request("c.test"))])
+    try:
+        wait_until(lambda: t.cdn.requests, "traffic to flow")
+        t.controls += 1
+        save()
+        t.allow(A)
+        wait_until(lambda: not t.cdn.open and not t.sink.open, "its connections to close")
+        heard = len(t.sink.log), len(t.cdn.log)
+        restore()
+        t.new_entries()
+        t.logged("no_rule")
+    finally:
+        t.guest.call("hammer", [])
+    t.fails(raw.echoes)
+    t.fails(lambda: with_key.ask(wire.request(A, "/", authorization)))
+    t.expect((len(t.sink.log), len(t.cdn.log)) == heard, "nothing arrives under the old policy")
+    t.refusals += 3
+
+    t.refused(lambda: t.guest.tls(web, "c.test").ask(wire.request("c.test")), "no_rule")
+    t.refused(lambda: t.guest.tcp(database, 5432).echoes(), "no_rule")
+    t.control(t.guest.tls(kept, A).ask(wire.request(A, "/", authorization)))
+    t.expect(t.key not in str(t.cdn.requests), "the credential does not come back")
+    t.refusals += 1
+
+
+def e42(t: Testbed) -> None:
+    """A fork has its own identity and policy, and none of its parent's connections, which go on"""
+    t.resolver.names["db.test"] = [SINK]
+    request = wire.request(A, "/", t.allow_with_key("db.test:5432"))
+    cached = t.guest.call("resolve", A)
+    with_key, raw, silent = t.guest.tls(A), t.guest.tcp("db.test", 5432), t.guest.tcp("db.test", 5432)
+    t.control(with_key.ask(request))
+    t.control(raw.echoes() and silent.echoes())
+    t.guest.call("begin_receiving", silent.handle)
+
+    heard = len(t.sink.log), len(t.cdn.log)
+    # The twin's policy allows those connections, and still they are not its own.
+    child, twin = t.forked_guest(network_policy=policy()), t.forked_guest()
+    for fork in child, twin:
+        t.fails(lambda: fork.call("finish_receiving", silent.handle))
+        t.fails(Connection(fork, raw.handle).echoes)
+        t.fails(lambda: Connection(fork, with_key.handle).ask(request))
+        t.refusals += 3
+    t.expect((len(t.sink.log), len(t.cdn.log)) == heard, "nothing arrives from an inherited socket")
+    identity = "cat /proc/sys/kernel/hostname /etc/machine-id /proc/sys/kernel/random/boot_id"
+    names = {name for guest in (t.guest, child, twin) for name in guest.shell(identity).split()}
+    t.expect(len(names) == 9, f"each has its own host name, machine id and boot id: {names}")
+
+    t.refused(lambda: child.tls(cached, A).ask(request), "no_rule", child)
+    t.refused(lambda: child.get(A), "no_rule", child)
+    child.set_policy(policy(A))
+    t.control(child.tls(cached, A).ask(request))
+    t.expect(t.key not in str(t.cdn.requests[-1]), "the parent's placeholder earns the child nothing")
+    t.refusals += 1
+
+    for connection in twin.tls(cached, A), with_key:
+        t.cdn.requests.clear()
+        connection.ask(request)
+        t.control(t.key in str(t.cdn.requests))
+    t.control(raw.echoes())
+    t.control(t.guest.call("finish_receiving", silent.send("!").handle) == "!")
 
 
 def e43(t: Testbed) -> None:

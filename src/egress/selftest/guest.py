@@ -1,5 +1,6 @@
 """A sandbox, and the connections that it makes for us."""
 
+import copy
 import json
 import select
 import subprocess
@@ -9,6 +10,8 @@ from typing import Any
 
 import wire
 from server import PATIENCE, Failure, Server
+
+RELAY_PORT = 7007  # On the guest's own loopback.
 
 
 class Stopped(Exception):
@@ -26,10 +29,38 @@ class Guest:
     def __init__(self, server: Server, policy: object = None) -> None:
         self.server = server
         self.id = server.create(policy)
-        self.path = f"/v1/sandboxes/{self.id}"
         source = Path(__file__).with_name("probe.py").read_text()
-        command = ["exec", self.id, "-u", "root", "--", "python3", "-c", source, str(PATIENCE)]
-        self.probe = server.start_cli(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.probe = self.start("python3", "-c", source, str(PATIENCE), str(RELAY_PORT))
+
+    @property
+    def path(self) -> str:
+        return f"/v1/sandboxes/{self.id}"
+
+    def start(self, *command: str) -> subprocess.Popen[bytes]:
+        arguments = ["exec", self.id, "-u", "root", "--", *command]
+        return self.server.start_cli(*arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def start_relay(self) -> subprocess.Popen[bytes]:
+        """To the probe that came with a snapshot's memory, and has the sockets that it had then."""
+        return self.start("bash", "-c", f"exec 3<>/dev/tcp/127.0.0.1/{RELAY_PORT}; cat <&0 >&3 & cat <&3")
+
+    def act(self, verb: str, **options: object) -> Any:
+        return self.server.finish(self.server.call("POST", f"{self.path}:{verb}", options), f"the {verb}")
+
+    def roll_back(self, label: str) -> None:
+        self.probe.kill()
+        self.probe.communicate()
+        self.act("rollback", snapshot_name=label)
+        self.probe = self.start_relay()
+
+    def fork(self, **options: object) -> "Guest":
+        [result] = self.act("fork", **options)["results"]
+        if result["error"]:
+            raise Failure(result["error"]["message"])
+        child = copy.copy(self)
+        child.id = result["sandbox_id"]
+        child.probe = child.start_relay()
+        return child
 
     def call(self, function: str, *arguments: object) -> Any:
         assert self.probe.stdin and self.probe.stdout

@@ -8,11 +8,13 @@ import subprocess
 import sys
 import threading
 import time
-from typing import Any
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TextIO
 
 PATIENCE = float(sys.argv[1])
 held: list[socket.socket] = []
 hammering = threading.Event()
+receiving: dict[int, Future[str]] = {}
 
 
 def context(roots: str | None, protocols: list[str]) -> ssl.SSLContext:
@@ -41,6 +43,15 @@ def send(handle: int, data: str, times: int = 1) -> None:
 def receive(handle: int, patience: float) -> str:
     held[handle].settimeout(patience)
     return held[handle].recv(65536).decode("latin-1")
+
+
+def begin_receiving(handle: int) -> None:
+    """Leaves a thread blocked on it, which sends nothing."""
+    receiving[handle] = ThreadPoolExecutor().submit(receive, handle, 10 * PATIENCE)
+
+
+def finish_receiving(handle: int) -> str:
+    return receiving.pop(handle).result(PATIENCE)
 
 
 def drain(handle: int, most: int) -> int:
@@ -132,11 +143,25 @@ def shell(command: str) -> tuple[int, str]:
     return done.returncode, (done.stdout + done.stderr).decode("latin-1")
 
 
-for line in sys.stdin:
-    function, *arguments = json.loads(line)
-    answer: dict[str, Any]
-    try:
-        answer = {"value": globals()[function](*arguments)}
-    except OSError as error:
-        answer = {"error": repr(error), "timed_out": isinstance(error, TimeoutError)}
-    print(json.dumps(answer), flush=True)
+def serve(calls: TextIO, answers: TextIO) -> None:
+    for line in calls:
+        function, *arguments = json.loads(line)
+        answer: dict[str, Any]
+        try:
+            answer = {"value": globals()[function](*arguments)}
+        except OSError as error:
+            answer = {"error": repr(error), "timed_out": isinstance(error, TimeoutError)}
+        print(json.dumps(answer), file=answers, flush=True)
+
+
+def serve_relays(listener: socket.socket) -> None:
+    """After a rollback or a fork nobody can attach to this process, so a new command relays for it."""
+    while True:
+        relay = listener.accept()[0]
+        threading.Thread(target=serve, args=(relay.makefile("r"), relay.makefile("w")), daemon=True).start()
+        relay.close()
+
+
+relays = socket.create_server(("127.0.0.1", int(sys.argv[2])))
+threading.Thread(target=serve_relays, args=(relays,), daemon=True).start()
+serve(sys.stdin, sys.stdout)

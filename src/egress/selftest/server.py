@@ -75,12 +75,18 @@ class Server:
             raise Rejected(answer["message"])
         return answer
 
+    def finish(self, accepted: dict[str, Any], what: str) -> Any:
+        """Waits for an operation, and returns its result."""
+        path = "/v1/operations/" + accepted["operation_id"]
+        wait_until(lambda: self.call("GET", path)["completed_at"], what, 15 * PATIENCE)
+        operation = self.call("GET", path)
+        if error := operation["terminal_error"]:
+            raise Failure(error["message"])
+        return operation["result"]
+
     def create(self, policy: object) -> str:
         accepted = self.call("POST", "/v1/sandboxes", {"template": "base", "network_policy": policy})
-        path = "/v1/operations/" + accepted["operation_id"]
-        wait_until(lambda: self.call("GET", path)["completed_at"], "a sandbox", 15 * PATIENCE)
-        if error := self.call("GET", path)["terminal_error"]:
-            raise Failure(error["message"])
+        self.finish(accepted, "a sandbox")
         return str(accepted["sandbox_id"])
 
     def gateway(self) -> int:

@@ -89,6 +89,10 @@ class Testbed:
         self.others.append(Guest(self.server, its_policy))
         return self.others[-1]
 
+    def forked_guest(self, **options: object) -> Guest:
+        self.others.append(self.guest.fork(**options))
+        return self.others[-1]
+
     def allow(self, *rules: object, deny: tuple[object, ...] = (), **more: object) -> None:
         self.guest.set_policy(policy(*rules, deny=deny, **more))
 
