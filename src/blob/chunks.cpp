@@ -19,34 +19,35 @@ Chunks::Chunks(Repository& repository, const std::string& tenant)
       tenant_key_(sys::hmac_sha256(repository.master_key, "tenant " + tenant)),
       cipher_key_(derive_key("cipher")) {}
 
-std::optional<std::string> Chunks::open(const std::string& name, std::string_view blob) const {
-  if (!blob.starts_with(kChunkFormat)) return std::nullopt;
-  const auto frame = sys::decrypt(cipher_key_, blob.substr(kChunkFormat.size()), name);
-  return frame ? decompress(*frame, kMaxChunkSize) : std::nullopt;
+Chunks::Found Chunks::find(const std::string& name) const {
+  std::optional<std::string> blob;
+  try {
+    blob = repository_.store->get(key_of(name), kMaxBlobSize);
+  } catch (const Error& error) {
+    if (error.cause() != EIO) throw;
+    return {.problem = "cannot be read from the disk"};
+  }
+  if (!blob) return {.problem = "is missing"};
+  Found found{.bytes = blob->size(), .problem = "is damaged, or was stored under another snapshots.key"};
+  if (!blob->starts_with(kChunkFormat)) return found;
+  if (const auto frame = sys::decrypt(cipher_key_, std::string_view(*blob).substr(kChunkFormat.size()), name))
+    found.content = decompress(*frame, kMaxChunkSize);
+  if (found.content) repository_.damaged.set(key_of(name), false);
+  return found;
 }
 
 std::string Chunks::read(const std::string& name) const {
+  Found found = find(name);
+  if (found.content) return std::move(*found.content);
   const std::string key = key_of(name);
-  std::string problem = "is missing";
-  try {
-    if (const auto blob = repository_.store->get(key, kMaxBlobSize)) {
-      if (auto content = open(name, *blob)) return std::move(*content);
-      problem = "is damaged, or was stored under another snapshots.key";
-    }
-  } catch (const Error& error) {
-    if (error.cause() != EIO) throw;
-    problem = "cannot be read from the disk";
-  }
-  const std::scoped_lock lock(repository_.damage_mutex);
-  repository_.damaged.insert(key);
-  throw Error(ErrorKind::failed_precondition, "the chunk {} {}", key, problem)
+  repository_.damaged.set(key, true);
+  throw Error(ErrorKind::failed_precondition, "the chunk {} {}", key, found.problem)
       .with("reason", "chunk_damaged")
       .with("chunk", key);
 }
 
 bool Chunks::is_known_damaged(const std::string& name) const {
-  const std::scoped_lock lock(repository_.damage_mutex);
-  return !repository_.damaged.empty() && repository_.damaged.contains(key_of(name));
+  return repository_.damaged.contains(key_of(name));
 }
 
 ChunkWriter::ChunkWriter(const Chunks& chunks, Holds::Hold& hold)
@@ -61,15 +62,10 @@ Chunk ChunkWriter::write(std::string_view content) {
   const sys::KeyedHash::Value hash = sys::KeyedHash(hash_key_).of(content);
   const std::string name = sys::to_hex(sys::hmac_sha256(name_key_, {hash.data(), hash.size()}).substr(0, 16));
   const std::string key = chunks_.key_of(name);
-  Repository& repository = chunks_.repository_;
   hold_.add(key);
 
   // One that is there is used only if it is whole, and is otherwise mended.
-  if (const auto stored = repository.store->get(key, kMaxBlobSize); stored && chunks_.open(name, *stored)) {
-    const std::scoped_lock lock(repository.damage_mutex);
-    repository.damaged.erase(key);
-    return {name, stored->size()};
-  }
+  if (const Chunks::Found stored = chunks_.find(name); stored.content) return {name, stored.bytes};
   const std::string blob = sys::encrypt(chunks_.cipher_key_, compress(content), name, kChunkFormat);
   std::unique_lock lock(mutex_);
   if (added_.insert(name).second) {

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "blob/damage.h"
 #include "blob/holds.h"
 #include "blob/store.h"
 #include "sys/crypto.h"
@@ -15,14 +16,10 @@ constexpr std::size_t kMaxChunkSize = 256 * kMiB;
 
 // What every tenant's chunks are kept in.
 struct Repository {
-  Repository(std::unique_ptr<Store> blobs, std::string key)
-      : store(std::move(blobs)), master_key(std::move(key)) {}
-
   std::unique_ptr<Store> store;
   std::string master_key;
-  Holds holds;
-  std::mutex damage_mutex;
-  std::set<std::string> damaged;  // Keys that failed their last check.
+  DamageList damaged;
+  Holds holds{};
 };
 
 struct Chunk {
@@ -48,7 +45,13 @@ class Chunks {
  private:
   friend class ChunkWriter;
 
-  std::optional<std::string> open(const std::string& name, std::string_view blob) const;
+  struct Found {
+    std::optional<std::string> content;
+    std::uint64_t bytes = 0;
+    std::string_view problem;  // If there is no content.
+  };
+
+  Found find(const std::string& name) const;
 
   Repository& repository_;
   std::string space_;

@@ -100,6 +100,8 @@ Task<int> execute(Context& context, SetupXfs options) {
     tell(fmt::format("disks in {} already share their blocks", paths.machines().native()));
     co_return 0;
   }
+  if (fs::is_symlink(paths.machines()) || stat_of(paths.machines()).st_dev != stat_of(paths.home).st_dev)
+    refuse("machines/ is a filesystem of its own (make that one XFS instead)");
   for (const fs::path& machine : fs::directory_iterator(paths.machines())) {
     std::optional<sys::Process> vmm = jail::find(machine / engine::kPidFile);
     if (!vmm) continue;

@@ -13,6 +13,8 @@ constexpr Duration kSilencePatience = 90s;
 // Enough for a server to restart.
 constexpr Duration kReconnectPatience = 30s;
 constexpr Duration kReconnectInterval = 200ms;
+// The server forgets a request after a day, and would then start the command anew.
+constexpr auto kRepeatableFor = 23h + 50min;
 // How long a command gets to act on Ctrl-C before it is killed.
 constexpr Duration kSignalGrace = 2s;
 
@@ -98,6 +100,8 @@ Task<> RemoteCommand::wait_for_wake() {
 }
 
 Task<> RemoteCommand::follow_once() {
+  if (sys::now() > began_ + kRepeatableFor)
+    throw Error(ErrorKind::conflict, "a command cannot be attached to again after a day");
   http::ClientRequest request = start_;
   if (!last_event_id_.empty()) request.headers.add("last-event-id", last_event_id_);
   std::unique_ptr<http::Client> connection = api_.take_connection();
@@ -159,8 +163,8 @@ Task<> RemoteCommand::forward_stdin() {
 }
 
 Task<> RemoteCommand::send_input(std::string data, std::uint64_t offset) {
-  http::ClientRequest request =
-      api_.request("POST", fmt::format("{}:input?offset={}&close={}", process_path_, offset, data.empty()));
+  http::ClientRequest request = api_.request(
+      "POST", fmt::format("{}:input?wake=false&offset={}&close={}", process_path_, offset, data.empty()));
   request.headers.add("content-type", "application/octet-stream");
   request.body = std::move(data);
   // The offset makes a retry safe. If the server stays away, `follow` gives up for both.

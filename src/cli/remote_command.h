@@ -36,6 +36,7 @@ class RemoteCommand {
   std::string last_event_id_;
   bool started_ = false;
   bool asleep_ = false;
+  Time began_ = sys::now();
   sys::Event started_event_;
   Deadline last_heard_ = Clock::now();
   std::optional<int> exit_code_;

@@ -19,7 +19,7 @@ struct Platform {
     return !choice.passed_over.empty() && choice.engine->name() == engine::kQemuEmulated;
   }
 
-  sys::Workers workers{std::clamp(std::thread::hardware_concurrency(), 4U, 16U)};
+  sys::Workers workers{std::clamp(std::thread::hardware_concurrency(), 8U, 16U)};
   fs::path state;
   node::Settings settings;
   node::EngineChoice choice;

@@ -63,13 +63,11 @@ Task<> Action::change_state() {
     Roster::Locked locked = co_await reread();
     co_await commit(locked.sandbox);
   } else if (transition_.through == SandboxState::pausing) {
-    // A paused guest cannot write out its caches before a later stage saves or stops it.
-    if (operation_.cause == model::Cause::idle) co_await node.flush(sandbox_.id);
     co_await node.pause(sandbox_.id);
-    co_await sys::on_failure(commit_pause_or_resume(), node.resume(sandbox_.id));
+    co_await sys::on_failure(commit_pause_or_resume(), put_back());
   } else if (transition_.through == SandboxState::resuming) {
     co_await node.resume(sandbox_.id);
-    co_await sys::on_failure(commit_pause_or_resume(), node.pause(sandbox_.id));
+    co_await sys::on_failure(commit_pause_or_resume(), put_back());
   } else if (transition_.through == SandboxState::suspending) {
     co_await suspend();
   } else if (transition_.through == SandboxState::stopping) {
@@ -91,9 +89,9 @@ void Action::enter(model::Sandbox& sandbox, SandboxState state) const {
   sandbox.state = state;
   sandbox.failure.reset();
   sandbox.stop = {operation_.kind, operation_.cause, sys::now()};
-  if (state != SandboxState::running) return;
-  sandbox.stop.reset();
-  sandbox.activity = model::Activity::at(sys::now());
+  if (state == SandboxState::running) sandbox.stop.reset();
+  // A command may have been running until now. Only an idle stage has looked.
+  if (operation_.cause != model::Cause::idle) sandbox.activity = model::Activity::at(sys::now());
 }
 
 Task<> Action::commit(model::Sandbox& sandbox, store::Changes changes) {
@@ -131,15 +129,30 @@ Task<> Action::retire(model::Sandbox sandbox, SandboxState state) {
   }
 }
 
+// For a guest that has been paused, or let run, on the way to a state that it did not reach.
+Task<> Action::put_back() {
+  try {
+    if (sandbox_.state == SandboxState::running) co_await commons_.node.resume(sandbox_.id);
+    if (sandbox_.state == SandboxState::paused) co_await commons_.node.pause(sandbox_.id);
+  } catch (const Error& error) {
+    log::warning("sandbox {} cannot go on as it was: {}", sandbox_.id, error.what());
+  }
+}
+
 Task<> Action::suspend() {
+  model::Sandbox left = sandbox_;
+  co_await sys::on_failure(save_and_commit(left), put_back());
+  co_await retire(std::move(left), SandboxState::suspended);
+}
+
+Task<> Action::save_and_commit(model::Sandbox& left) {
+  // It may be stopped next, and then has only its disk.
+  if (sandbox_.state == SandboxState::paused) co_await commons_.node.flush(sandbox_.id);
   const model::SaveRequest request{.with_memory = order_.with_memory, .stays_paused = true};
   const model::Stored stored = co_await commons_.node.save(sandbox_, request);
-  Task<> undo = sandbox_.state == SandboxState::running ? commons_.node.resume(sandbox_.id) : do_nothing();
-  Task<> committing = commit_dormant(SandboxState::suspended, stored.state, false);
-  co_await sys::on_failure(std::move(committing), std::move(undo));
-  model::Sandbox left = sandbox_;
   left.saved = stored.state;
-  co_await retire(std::move(left), SandboxState::suspended);
+  Task<> committing = commit_dormant(SandboxState::suspended, stored.state, false);
+  co_await std::move(committing);
 }
 
 Task<> Action::stop() {
@@ -151,12 +164,11 @@ Task<> Action::stop() {
     disk_only = co_await commons_.node.save(sandbox_, request);
     saved = disk_only.state;
   }
-  const bool flushes = operation_.kind == OperationKind::stop_sandbox && model::has_vm(sandbox_.state);
-  if (flushes) co_await commons_.node.flush(sandbox_.id);
-  Task<> undo =
-      flushes && sandbox_.state == SandboxState::paused ? commons_.node.pause(sandbox_.id) : do_nothing();
+  if (operation_.kind == OperationKind::stop_sandbox && model::has_vm(sandbox_.state))
+    co_await commons_.node.flush(sandbox_.id);
+
   Task<> committing = commit_dormant(SandboxState::stopped, std::move(saved), has_machine);
-  co_await sys::on_failure(std::move(committing), std::move(undo));
+  co_await sys::on_failure(std::move(committing), put_back());
   co_await retire(sandbox_, SandboxState::stopped);
 }
 

@@ -32,6 +32,7 @@ class Action {
   void enter(model::Sandbox& sandbox, model::SandboxState state) const;
   Task<> commit(model::Sandbox& sandbox, store::Changes changes = {});
   Task<> commit_pause_or_resume();
+  Task<> save_and_commit(model::Sandbox& left);
   Task<> commit_dormant(model::SandboxState state, std::optional<model::SavedState> saved, bool keeps_machine,
                         store::Changes changes = {});
   // Records `target`'s new VM, and lets it run in place of any that the sandbox had.
@@ -41,7 +42,7 @@ class Action {
                          std::vector<model::Sandbox>& children);
   Task<> discard(const std::vector<model::PreparedChild>& prepared);
   Task<> retire(model::Sandbox sandbox, model::SandboxState state);
-  Task<> do_nothing() { co_return; }
+  Task<> put_back();
 
   Commons& commons_;
   model::Operation operation_;

@@ -152,9 +152,9 @@ Task<std::unique_ptr<model::ProcessStream>> Commands::attach(const model::Sessio
 }
 
 Task<std::shared_ptr<model::Processes>> Commands::processes(const std::string& tenant,
-                                                            const std::string& sandbox_id) {
+                                                            const std::string& sandbox_id, Use use) {
   const std::shared_ptr<Presence> presence = roster_.find(tenant, sandbox_id);
-  co_return co_await lifecycle_.reach(presence, Use::access);
+  co_return co_await lifecycle_.reach(presence, use);
 }
 
 }  // namespace paddock::control

@@ -166,14 +166,18 @@ Task<> Lifecycle::work_off(std::shared_ptr<Presence> presence) {
       log::warning("{} of sandbox {} failed: {}", model::verb_of(running->operation.kind), presence->id,
                    problem->message);
     }
+    presence->transition.reset();
     if (result) {
       commons_.operations.untrack(*running, std::move(*result));
     } else {
-      // In the background: with the disk full, what comes next in the queue may be what makes room.
-      tasks_.spawn(end(running, problem ? model::OperationState::failed : model::OperationState::canceled));
+      const auto state = problem ? model::OperationState::failed : model::OperationState::canceled;
+      store::Changes nothing_else;
+      const bool recorded =
+          co_await commons_.operations.try_complete(*running, state, std::move(nothing_else));
+      // With the disk full, what comes next in the queue may be what makes room.
+      if (!recorded) tasks_.spawn(end(running, state));
     }
     if (may_leave_garbage(running->operation.kind)) commons_.housekeeping.collect_soon();
-    presence->transition.reset();
     presence->queue.pop_front();
     presence->changed.notify();
   }
@@ -204,7 +208,9 @@ Task<std::optional<model::Operation>> Lifecycle::carry_out(Presence& presence, m
 Task<> Lifecycle::admit(const std::shared_ptr<Presence>& presence, Use use) {
   const SandboxState state = presence->shown_state();
   const SandboxState destination = destination_of(*presence);
-  const bool wakes = presence->idle.wake_on_access || (use == Use::command && presence->idle.wake_on_command);
+  const model::IdlePolicy& idle = presence->idle;
+  const bool wakes =
+      use != Use::follow_up && (idle.wake_on_access || (use == Use::command && idle.wake_on_command));
   if (takes_work(state) || destination == SandboxState::running) {
     presence->touch(use);
   } else if (wakes && (destination == SandboxState::paused || destination == SandboxState::suspended)) {

@@ -107,13 +107,22 @@ void Operations::untrack(Running& running, model::Operation result) {
   running_.erase(running.operation.id);
 }
 
-Task<> Operations::complete(Running& running, model::OperationState state, store::Changes changes) {
+Task<bool> Operations::try_complete(Running& running, model::OperationState state, store::Changes changes) {
   model::Operation result = running.operation;
   changes.retract_end(result);
   mark_ended(result, state, changes);
   changes.put(result);
-  co_await commit_persistently(std::move(changes));
-  untrack(running, std::move(result));
+  const bool committed = co_await commit_if_possible(std::move(changes));
+  if (committed) untrack(running, std::move(result));
+  co_return committed;
+}
+
+Task<> Operations::complete(Running& running, model::OperationState state, store::Changes changes) {
+  for (;;) {
+    const bool completed = co_await try_complete(running, state, changes);
+    if (completed) co_return;
+    co_await sys::sleep_until(after(kRetryInterval));
+  }
 }
 
 Task<std::vector<model::Event>> Operations::events(store::EventQuery query, Deadline deadline) {

@@ -51,6 +51,9 @@ class Operations {
   // Records its end, with `changes`, and untracks it.
   Task<> complete(Running& running, model::OperationState state, store::Changes changes = {});
 
+  // The same, but it tries only once.
+  Task<bool> try_complete(Running& running, model::OperationState state, store::Changes changes = {});
+
   // Oldest first. Waits until the deadline if there is none.
   Task<std::vector<model::Event>> events(store::EventQuery query, Deadline deadline);
   // After a commit that added events.

@@ -7,8 +7,8 @@
 
 namespace paddock::control {
 
-// What a client wants of a guest.
-enum class Use : std::uint8_t { access, command };
+// What a client wants of a guest. A follow-up is an access that is no reason to wake it.
+enum class Use : std::uint8_t { access, command, follow_up };
 
 // What is known of a sandbox without asking the store, and what is never stored.
 struct Presence {

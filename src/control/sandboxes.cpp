@@ -27,7 +27,8 @@ void require_changeable(const model::Sandbox& sandbox) {
 }
 
 // A VM cannot grow, but it can be held below its size.
-void resize(model::Sandbox& sandbox, const model::Resources& asked, const model::Size& largest) {
+void resize(model::Sandbox& sandbox, SandboxState shown, const model::Resources& asked,
+            const model::Size& largest) {
   if (asked.disk_mib)
     throw Error(ErrorKind::invalid, "a sandbox's disk cannot change its size")
         .with("field", "resources.disk_mib");
@@ -38,7 +39,7 @@ void resize(model::Sandbox& sandbox, const model::Resources& asked, const model:
   const model::Size& booted = sandbox.placement.origin.size;
   const bool grows =
       (asked.vcpu && valid.cpus > booted.cpus) || (asked.memory_mib && valid.memory_mib > booted.memory_mib);
-  if (grows && sandbox.state != SandboxState::stopped && sandbox.state != SandboxState::failed) {
+  if (grows && shown != SandboxState::stopped && shown != SandboxState::failed) {
     throw Error(ErrorKind::failed_precondition,
                 "the sandbox booted with {} vCPUs and {} MiB, and can have more only while it is stopped",
                 booted.cpus, booted.memory_mib);
@@ -229,7 +230,9 @@ Task<std::string> Sandboxes::apply_update(const model::IdempotencyKey& key, cons
         .with("reason", "policy_changed");
 
   if (update.metadata) sandbox.request.metadata = std::move(*update.metadata);
-  if (update.resources) resize(sandbox, *update.resources, commons_.settings.largest);
+  const std::shared_ptr<Presence> presence = commons_.roster.find(key.tenant, sandbox_id);
+  if (update.resources)
+    resize(sandbox, presence->shown_state(), *update.resources, commons_.settings.largest);
   if (update.idle) {
     sandbox.request.idle = std::move(*update.idle);
     sandbox.activity = model::Activity::at(sys::now());
@@ -252,8 +255,7 @@ Task<std::string> Sandboxes::apply_update(const model::IdempotencyKey& key, cons
   if (update.network || update.resources) co_await commons_.node.update(sandbox);
   if (update.network) {
     co_await commons_.node.settle_egress(sandbox.tenant);
-    if (model::has_vm(sandbox.state))
-      commons_.roster.find(key.tenant, sandbox_id)->receipts = std::move(receipts);
+    if (model::has_vm(sandbox.state)) presence->receipts = std::move(receipts);
   }
   co_return operation.id;
 }
@@ -396,6 +398,7 @@ Task<> Sandboxes::record_failure(model::SandboxFailure failure) {
     sandbox->failure = failure.failure;
     sandbox->stop.reset();
     sandbox->updated_at = sys::now();
+    sandbox->activity = model::Activity::at(sandbox->updated_at);  // A command may have run until now.
     store::Changes changes;
     changes.put(*sandbox).add(
         failure.tenant, failure.sandbox_id,

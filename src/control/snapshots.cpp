@@ -82,10 +82,10 @@ Task<sys::Semaphore::Permit> Snapshots::take_transfer_turn() {
 
 Task<Snapshots::Source> Snapshots::export_file(const std::string& tenant, const std::string& id,
                                                bool with_template) {
-  model::Snapshot snapshot = co_await get(tenant, id);
+  const model::Snapshot snapshot = co_await get(tenant, id);
   const sys::Semaphore::Permit turn = co_await take_transfer_turn();
+  const auto download = co_await commons_.node.export_snapshot(snapshot, with_template);
   co_await commons_.node.check(snapshot);  // An error in the middle of a download reaches nobody.
-  const auto download = co_await commons_.node.export_snapshot(std::move(snapshot), with_template);
   co_return [download, turn] { return download->next(); };
 }
 

@@ -107,17 +107,13 @@ class Timers::Watch {
       presence_.activity.guest = sampled_at_;
   }
 
-  // A running command is activity, whether or not anybody is attached to it.
+  // A running command is activity, whether or not anybody is attached to it. A guest that does not say is
+  // asked again, until it fails for its silence.
   Task<> look_for_commands() {
     std::optional<Time> last = sys::now();
-    try {
-      if (presence_.streams == 0) {
-        const model::GuestActivity guest = co_await timers_.commons_.node.activity(presence_.id, true);
-        last = guest.last_command;
-      }
-    } catch (const Error& error) {
-      log::warning("sandbox {} does not say whether a command runs: {}", presence_.id, error.what());
-      last.reset();
+    if (presence_.streams == 0) {
+      const model::GuestActivity guest = co_await timers_.commons_.node.activity(presence_.id, true);
+      last = guest.last_command;
     }
     model::Activity& activity = presence_.activity;
     activity.command = std::max(activity.command, last.value_or(Time()));

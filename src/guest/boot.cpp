@@ -48,15 +48,30 @@ std::pair<const char*, const char*> find_template_and_scratch() {
   return {"/dev/vdb", "/dev/vda"};
 }
 
+// On a full disk the overlay could not make its work folder, and would be read-only: nobody could make room.
+constexpr const char* kReserveFile = "/scratch/reserve";
+
+void release_reserve() {
+  if (fs::remove(kReserveFile)) ::sync();  // The blocks are free once the journal says so.
+}
+
+// As much of it as fits.
+void take_reserve() {
+  const sys::Fd file(::open(kReserveFile, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  if (file) ::fallocate(file.get(), 0, 0, 64 * kKiB);
+}
+
 void switch_root() {
   const auto [template_disk, scratch_disk] = find_template_and_scratch();
   mount_at(template_disk, "/template", "ext4", MS_RDONLY | MS_NOATIME);
   mount_at(scratch_disk, "/scratch", "ext4", MS_NOATIME);
+  release_reserve();
   fs::create_directories("/scratch/upper");
   fs::create_directories("/scratch/work");
   // Without redirect_dir, renaming one of the template's folders fails.
   mount_at("root", "/newroot", "overlay", MS_NOATIME,
            "lowerdir=/template,upperdir=/scratch/upper,workdir=/scratch/work,redirect_dir=on");
+  take_reserve();
   mount_at("/dev", "/newroot/dev", nullptr, MS_MOVE);
   fs::current_path("/newroot");
   mount_at(".", "/", nullptr, MS_MOVE);

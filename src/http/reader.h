@@ -19,6 +19,16 @@ inline std::string encode_chunk(std::string_view data) {
   return chunk;
 }
 
+// Beast's own would reserve all that Content-Length announces.
+struct GrowingBody : boost::beast::http::string_body {
+  struct reader : boost::beast::http::string_body::reader {  // NOLINT(readability-identifier-naming)
+    using boost::beast::http::string_body::reader::reader;
+    static void init(const boost::optional<std::uint64_t>& /*length*/, boost::beast::error_code& error) {
+      error = {};
+    }
+  };
+};
+
 // Reads one message from a connection with Beast's parser. Private to this folder.
 template <bool IsRequest>
 class MessageReader {
@@ -62,7 +72,7 @@ class MessageReader {
 
   std::string take_body() { return std::exchange(parser.get().body(), {}); }
 
-  boost::beast::http::parser<IsRequest, boost::beast::http::string_body> parser;
+  boost::beast::http::parser<IsRequest, GrowingBody> parser;
 
  private:
   sys::Stream& socket_;

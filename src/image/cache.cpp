@@ -16,11 +16,6 @@ fs::path lock_file(const fs::path& entry) {
   return entry.parent_path() / "locks" / name.substr(name.size() - 2);
 }
 
-// Also records the use.
-bool is_present(const fs::path& entry) {
-  return ::utimensat(AT_FDCWD, entry.c_str(), nullptr, 0) == 0 || errno == EROFS;
-}
-
 void publish(const fs::path& draft, const fs::path& entry) {
   sys::sync_tree(draft);
   fs::rename(draft, entry);
@@ -34,11 +29,11 @@ Task<fs::path> Cache::get(std::string name, const Maker& make, const Progress& p
   const fs::path draft = entry.native() + kDraftSuffix;
   std::optional<sys::FileLock> lock;
   const auto present_or_locked = [&] {
-    if (is_present(entry)) return true;
+    if (touch(entry)) return true;
     sys::make_private_directory(folder_);
     sys::make_private_directory(lock_file(entry).parent_path());
     lock = sys::FileLock::try_acquire(lock_file(entry));
-    return is_present(entry);
+    return touch(entry);
   };
   const Deadline deadline = after(kMakerPatience);
   for (bool announced = false;; announced = true) {
@@ -72,6 +67,10 @@ Task<> Cache::prune(std::size_t keep) {
       if (entry.extension() == kDraftSuffix || ++kept > keep) remove(entry);
     }
   });
+}
+
+bool Cache::touch(const fs::path& entry) {
+  return ::utimensat(AT_FDCWD, entry.c_str(), nullptr, 0) == 0 || errno == EROFS;
 }
 
 void Cache::remove(const fs::path& entry) {

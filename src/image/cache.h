@@ -27,6 +27,8 @@ class Cache {
   Task<fs::path> get(std::string name, const Maker& make, const Progress& progress);
   // Removes all but the `keep` entries that were last used, and drafts whose makers have died.
   Task<> prune(std::size_t keep);
+  // Records a use. False if the entry is gone.
+  static bool touch(const fs::path& entry);
   // Unless it is being made. It blocks.
   static void remove(const fs::path& entry);
 

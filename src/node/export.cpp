@@ -22,8 +22,12 @@ class Export final : public model::Download {
   Export(Storage& storage, const model::Snapshot& snapshot, bool with_template)
       : storage_(storage),
         chunks_(storage.repository, snapshot.tenant),
+        hold_(storage.repository.holds),
         archive_(as_exported(snapshot), signing_key_of(storage)) {
     const snapshot::Manifest manifest = snapshot::read_manifest(chunks_, snapshot.state.manifest);
+    // The snapshot may be deleted while it is being sent.
+    for (const auto& [name, bytes] : snapshot::chunks_of(manifest)) hold_.add(chunks_.key_of(name));
+
     const model::Origin& origin = snapshot.state.origin;
     add_layer(kArchivedDisk, manifest.disk, std::nullopt);
     if (manifest.memory) add_layer(kArchivedMemory, *manifest.memory, origin.boot);
@@ -38,7 +42,7 @@ class Export final : public model::Download {
   }
 
   Task<std::string> next() override {
-    return storage_.bulk.run([this] { return archive_.next(); });
+    return storage_.transferring.run([this] { return archive_.next(); });
   }
 
  private:
@@ -63,6 +67,7 @@ class Export final : public model::Download {
 
   Storage& storage_;
   blob::Chunks chunks_;
+  blob::Holds::Hold hold_;
   ArchiveWriter archive_;
 };
 
@@ -70,7 +75,7 @@ class Export final : public model::Download {
 
 Task<std::shared_ptr<model::Download>> begin_export(Storage& storage, model::Snapshot snapshot,
                                                     bool with_template) {
-  co_return co_await storage.bulk.run(
+  co_return co_await storage.transferring.run(
       [&] { return std::make_shared<Export>(storage, snapshot, with_template); });
 }
 

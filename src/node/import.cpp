@@ -3,6 +3,7 @@
 
 #include "image/base.h"
 #include "model/limits.h"
+#include "node/resources.h"
 #include "node/transfer.h"
 #include "snapshot/archive.h"
 #include "snapshot/save.h"
@@ -13,8 +14,8 @@ namespace paddock::node {
 namespace {
 
 constexpr std::size_t kMaxArchivedFiles = 128;
-constexpr std::uint64_t kMaxTemplateSize = 128 * kGiB;
-constexpr std::uint64_t kMaxKernelFileSize = 256 * kMiB;
+constexpr std::uint64_t kUsualTemplateSize = 4 * kGiB;  // Allowed whatever the limit on disks.
+constexpr std::uint64_t kMaxKernelSize = 256 * kMiB;
 constexpr std::uint64_t kMaxSmallFileSize = 16 * kMiB;
 
 void require_of_archive(bool holds, std::string_view problem) {
@@ -32,7 +33,7 @@ class Import final : public model::Upload {
                 signing_key_of(storage)) {}
 
   Task<> write(std::string bytes) override {
-    co_await storage_.bulk.run([&] { reader_.feed(bytes); });
+    co_await storage_.transferring.run([&] { reader_.feed(bytes); });
   }
 
   Task<model::Imported> finish() override {
@@ -43,7 +44,7 @@ class Import final : public model::Upload {
     if (!is_signed)
       base = co_await image::get_base_image(host.loop, host.workers, host.settings.cache_folder, unseen);
     const auto hold = storage_.new_hold();
-    co_await storage_.bulk.run([&] {
+    co_await storage_.transferring.run([&] {
       if (base) distrust(*base);
       pin_template(*hold);
       store(*hold);
@@ -52,7 +53,7 @@ class Import final : public model::Upload {
   }
 
   Task<> close() override {
-    co_await storage_.bulk.run([this] {
+    co_await storage_.transferring.run([this] {
       files_.clear();
       spool_.reset();
     });
@@ -69,10 +70,11 @@ class Import final : public model::Upload {
     if (name == kArchivedMemory) return snapshot_.state.origin.size.memory_mib * kMiB;
     if (name == snapshot::kDevicesFile || name == snapshot::kNamesFile) return kMaxSmallFileSize;
     if (name == image.manifest_file().native()) return 64 * kKiB;
-    if (name == image.disk().native()) return kMaxTemplateSize;
+    if (name == image.disk().native()) return std::max(kUsualTemplateSize, largest_.disk_mib * kMiB);
     const bool is_module = name == (image.modules() / module).native() && !module.empty() &&
                            module[0] != '.' && module.size() < 100 && sys::is_word(module, "._-");
-    if (name == image.kernel().native() || is_module) return kMaxKernelFileSize;
+    if (name == image.kernel().native()) return kMaxKernelSize;
+    if (is_module) return kMaxSmallFileSize;
     return std::nullopt;
   }
 
@@ -96,6 +98,10 @@ class Import final : public model::Upload {
   }
 
   void on_data(std::size_t file, std::uint64_t offset, std::string_view data) {
+    // A small file can unpack to a great deal, and no rate limit stands in its way.
+    if (is_short_of_room(spool_->path()))
+      throw Error(ErrorKind::no_capacity, "the host's disk is too full for an import")
+          .with("reason", "host_disk_full");
     sys::writer_to(files_[file])(offset, data);
     if (file != template_number_) return;
     template_hash_.add(fmt::format("{} {} ", offset, data.size()));

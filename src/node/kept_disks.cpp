@@ -1,16 +1,12 @@
 #include "node/kept_disks.h"
 
+#include "node/resources.h"
+
 namespace paddock::node {
 namespace {
 
 constexpr std::size_t kMostKeptDisks = 256;
 constexpr Duration kRoomCheckInterval = 2s;
-
-bool is_short_of_room(const fs::path& folder) {
-  std::error_code unknown;
-  const fs::space_info space = fs::space(folder, unknown);
-  return space.available < std::max(space.capacity / 20, 4 * sys::kDiskReserve);
-}
 
 }  // namespace
 
@@ -39,11 +35,11 @@ std::set<std::string> KeptDisks::machine_ids() const {
   return ids;
 }
 
-Task<> KeptDisks::drop(const std::string& sandbox_id) {
+Task<> KeptDisks::drop(std::string sandbox_id) {
   std::list<Kept> one;
   const auto kept = std::ranges::find(disks_, sandbox_id, &Kept::sandbox_id);
   if (kept != disks_.end()) one.splice(one.end(), disks_, kept);
-  return remove(std::move(one));
+  co_await remove(std::move(one));
 }
 
 Task<bool> KeptDisks::drop_all() {

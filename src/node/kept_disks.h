@@ -18,8 +18,7 @@ class KeptDisks {
   std::optional<fs::path> find(const std::string& sandbox_id, const std::string& manifest) const;
   std::set<std::string> machine_ids() const;
 
-  // `find` no longer has it once this is called, before any wait.
-  Task<> drop(const std::string& sandbox_id);
+  Task<> drop(std::string sandbox_id);
   // Returns whether there were any.
   Task<bool> drop_all();
 

@@ -26,7 +26,7 @@ LocalNode::LocalNode(Loop& loop, engine::Engine& engine, sys::Workers& workers, 
       restores_(std::uint64_t{2} * std::max(1U, std::thread::hardware_concurrency())),
       gateways_(loop, workers, host_.settings.egress, host_.settings.authority_file),
       templates_(host_),
-      pool_(host_, templates_, gateways_.authority_pem()),
+      pool_(storage_, templates_, gateways_.authority_pem()),
       kept_disks_(host_),
       services_{storage_, gateways_,
                 [this](model::SandboxFailure failure) {
@@ -217,7 +217,7 @@ Task<> LocalNode::resume(std::string sandbox_id) {
 
 Task<> LocalNode::flush(std::string sandbox_id) {
   const std::shared_ptr<Resident> resident = find(sandbox_id);
-  co_await resident->flush_even_if_paused();
+  co_await resident->flush(true);
 }
 
 Task<> LocalNode::retire(model::Sandbox sandbox, SandboxState state) {

@@ -55,9 +55,9 @@ Task<> LocalNode::start_from_saved(Resident& resident) {
   request.with_memory = request.state.has_memory && record.request.with_memory;
   if (!request.with_memory) request.state.origin.size = record.size;
   const Shared<Mould>::Loader load = [&] { return mould_from_store(storage_, request); };
-  const auto mould = co_await moulds_.get(fmt::format("{} {} {}", request.state.manifest, request.with_memory,
-                                                      sys::encode(request.state.origin.size)),
-                                          load);
+  const auto mould = co_await moulds_.get(
+      fmt::format("{} {} {}", request.state.manifest, request.with_memory, sys::encode(request.state.origin)),
+      load);
   const sys::Semaphore::Permit turn = co_await take_restore_turn();
   co_await cast(storage_, *mould, resident.vm(), false);
   record.placement = placement_of(resident.vm(), *mould);
@@ -121,23 +121,16 @@ Task<> LocalNode::restore_saved(const model::Sandbox& sandbox, bool with_memory,
   const sys::Semaphore::Permit turn = co_await take_restore_turn();
   const auto mould = co_await mould_from_store(storage_, request);
   // A boot writes to the disk at once. A restored guest does not until it is activated.
-  if (!with_memory) co_await kept_disks_.drop(sandbox.id);
-
-  // The record is about to say that this disk is the sandbox, so it must survive what the store would have.
-  const auto sync_disk = [&] { sys::check(::fdatasync(mould->disk.get()), "sync a sandbox's disk"); };
-  co_await sys::together(cast(storage_, *mould, vm, true), storage_.bulk.run(sync_disk));
-  co_await host_.workers.run([&] {
-    for (const fs::path& path :
-         {vm.folder().scratch_disk(), vm.folder().path, host_.settings.machines_folder})
-      sys::sync_path(path);
-  });
+  Task<> casting = cast(storage_, *mould, vm, true);
+  if (!with_memory) casting = sys::finally(std::move(casting), kept_disks_.drop(sandbox.id));
+  co_await std::move(casting);
   placement = placement_of(vm, *mould);
 }
 
 Task<std::vector<model::PreparedChild>> LocalNode::prepare_fork(model::Sandbox parent, std::size_t count) {
   const model::Origin origin =
       model::has_vm(parent.state) ? parent.placement.origin : parent.saved.value().origin;
-  require_fit(origin);
+  if (model::has_vm(parent.state) || parent.saved->has_memory) require_fit(origin);
   std::vector<model::PreparedChild> children(count);
   std::vector<Vm*> vms;
   std::vector<std::string> machine_ids;
@@ -168,7 +161,8 @@ Task<> LocalNode::cast_children(const model::Sandbox& parent, std::vector<Vm*> v
   } else {
     MouldRequest request{.tenant = parent.tenant, .state = parent.saved.value(), .casting = casting};
     request.disk = kept_disks_.find(parent.id, request.state.manifest);
-    disk_is_spare = !request.disk;
+    request.with_memory = request.state.has_memory;
+    disk_is_spare = !request.disk && request.with_memory;
     mould = co_await mould_from_store(storage_, request);
   }
   std::vector<Task<>> castings;
@@ -193,10 +187,9 @@ Task<> LocalNode::cast_child(const Mould& mould, Vm& vm, bool takes_disk, model:
 
 Task<> LocalNode::activate(model::Sandbox sandbox) {
   Prepared prepared = std::move(prepared_.extract(sandbox.placement.machine_id).mapped());
-  tasks_.spawn(kept_disks_.drop(sandbox.id));
+  co_await kept_disks_.drop(sandbox.id);  // The guest is about to write to it.
   Resident& resident = settle_in(std::move(sandbox), std::move(prepared.vm), std::move(prepared.memory));
   resident.live(start_in_turn(resident));
-  co_return;
 }
 
 // A guest that had to share the CPUs with a hundred others would get its time late.
@@ -224,7 +217,7 @@ Task<> LocalNode::discard_all(std::vector<std::string> machine_ids) {
 
 Task<> LocalNode::check(model::Snapshot snapshot) {
   const blob::Chunks chunks(storage_.repository, snapshot.tenant);
-  co_await storage_.bulk.run([&] { snapshot::check_chunks(chunks, snapshot.state.manifest); });
+  co_await storage_.transferring.run([&] { snapshot::check_chunks(chunks, snapshot.state.manifest); });
 }
 
 Task<std::shared_ptr<model::Download>> LocalNode::export_snapshot(model::Snapshot snapshot,

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "image/base.h"
+#include "node/resources.h"
 #include "snapshot/load.h"
 
 namespace paddock::node {
@@ -12,31 +13,26 @@ namespace {
 using MemoryPointer = std::shared_ptr<const engine::MemoryImage>;
 
 constexpr const char* kForkMark = "fork";
-
-// Freeing its files takes a while, so that is left to a thread.
-std::shared_ptr<Mould> new_mould(Storage& storage) {
-  auto mould = std::make_shared<Mould>();
-  Mould* const pointer = mould.get();
-  return {pointer,
-          [&storage, owner = std::move(mould)](Mould*) mutable { storage.bulk.let_go(std::move(owner)); }};
-}
+// Beyond this, copying the template into a fork's image is less work than copying the image into its child.
+constexpr std::uint64_t kMostCopiedTwice = 256 * kMiB;
 
 sys::Fd sized(sys::Fd file, std::uint64_t size) {
   sys::check(::ftruncate(file.get(), static_cast<off_t>(size)), "size a file");
   return file;
 }
 
-// A memory file with the booted template in it, but for the pages that are about to be written.
-sys::Fd begin_image(const Storage& storage, const model::Origin& origin, const sys::Extents& coming) {
-  sys::Fd image = sized(sys::make_memory_file("memory"), origin.size.memory_mib * kMiB);
-  if (!origin.boot) return image;
-  sys::Fd booted = sys::open_file(storage.pins.locate(origin.boot) / kBootMemoryFile, O_RDONLY);
-  const sys::Extents wanted = sys::subtract(sys::data_extents(booted), coming);
-  sys::copy_extents(wanted, sys::reader_of(std::move(booted)), sys::writer_to(image));
-  return image;
+sys::Fd new_image(const model::Origin& origin) {
+  return sized(sys::make_memory_file("memory"), origin.size.memory_mib * kMiB);
 }
 
-MemoryPointer finish_image(sys::Fd image) {
+// `image` has the pages of `changed`, and gets the booted template's around them.
+MemoryPointer finish_image(const Storage& storage, const model::Origin& origin, sys::Fd image,
+                           const sys::Extents& changed) {
+  if (origin.boot) {
+    const sys::Fd booted = sys::open_file(storage.pins.locate(origin.boot) / kBootMemoryFile, O_RDONLY);
+    for (const sys::Extent& extent : sys::subtract(sys::data_extents(booted), changed))
+      sys::copy_range(booted.get(), image.get(), extent.offset, extent.length);
+  }
   sys::seal(image);
   return std::make_shared<const engine::MemoryImage>(engine::MemoryImage{.memory = std::move(image)});
 }
@@ -85,7 +81,10 @@ Task<> add_stored_memory(Storage& storage, const MouldRequest& request, const sn
   const model::Origin& origin = request.state.origin;
   const auto stored = co_await storage.bulk.run(
       [&] { return std::make_shared<const StoredMemory>(storage, request.tenant, layer); });
+  const std::uint64_t own_bytes =
+      sys::total_length(stored->loader.extents()) - sys::total_length(stored->loader.zeros());
   if (is_patched(storage, request.casting)) {
+    require_memory_for(own_bytes);
     const MemoryPointer booted = mould.seed.memory = co_await booted_memory(storage, origin);
     mould.seed.patch = on_bulk_thread(
         storage, [stored, booted](const sys::Writer& write) { stored->loader.load(booted->extents, write); });
@@ -93,9 +92,10 @@ Task<> add_stored_memory(Storage& storage, const MouldRequest& request, const sn
   }
   const MemoryImages::Loader flatten = [&] {
     return storage.bulk.run([&] {
-      sys::Fd image = begin_image(storage, origin, stored->loader.extents());
+      require_memory_for(own_bytes);
+      sys::Fd image = new_image(origin);
       stored->loader.load({}, sys::writer_to(image));
-      return finish_image(std::move(image));
+      return finish_image(storage, origin, std::move(image), stored->loader.extents());
     });
   };
   mould.overlay = stored->loader.extents();
@@ -108,10 +108,27 @@ sys::Fd stored_disk(const Storage& storage, const blob::Chunks& chunks, const sn
   return disk;
 }
 
+// False, with errno set, if the file has lost its last name.
+bool give_name(const sys::Fd& file, const fs::path& name) {
+  return ::linkat(AT_FDCWD, sys::path_of(file).c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
+}
+
+Task<> start_vm(const Mould& mould, Vm& vm) {
+  if (mould.seed.memory) {
+    vm.plan_tap();
+    co_await vm.load(mould.seed);
+    if (mould.moment) co_await vm.machine().mark_disk(*mould.moment, "");
+  } else {
+    co_await vm.boot(mould.seed.image, mould.seed.origin.size);
+    co_await vm.greet(mould.seed.image);
+  }
+  co_await vm.open_tap();  // Once it has run, a failure would cost it its memory.
+}
+
 }  // namespace
 
 Task<std::shared_ptr<const Mould>> mould_from_store(Storage& storage, MouldRequest request) {
-  const auto mould = new_mould(storage);
+  const auto mould = storage.make_bulky<Mould>();
   mould->seed.origin = request.state.origin;
   mould->moment = request.state.moment;
   const snapshot::Manifest manifest = co_await storage.bulk.run([&] {
@@ -133,12 +150,10 @@ Task<std::shared_ptr<const Mould>> mould_from_store(Storage& storage, MouldReque
 Task<std::shared_ptr<const Mould>> mould_from_vm(Storage& storage, Vm& vm, const model::Sandbox& sandbox,
                                                  Casting casting, const Thaw& thaw) {
   const model::Origin& origin = sandbox.placement.origin;
-  const bool patched = is_patched(storage, casting);
-  const auto mould = new_mould(storage);
+  const auto mould = storage.make_bulky<Mould>();
   mould->seed.origin = origin;
-  if (patched) mould->seed.memory = co_await booted_memory(storage, origin);
 
-  // As much as can be is copied while the guest runs: its template, and its disk if we learn of later writes.
+  // The disk is copied while the guest runs, if the engine can tell what is written meanwhile.
   bool copies_ahead = false;
   if (!storage.disks_share_blocks)
     copies_ahead =
@@ -147,17 +162,18 @@ Task<std::shared_ptr<const Mould>> mould_from_vm(Storage& storage, Vm& vm, const
   sys::Fd disk;
   co_await storage.bulk.run([&] {
     mould->seed.image = pinned_image(storage, origin);
-    image = patched ? sys::make_memory_file("changes") : begin_image(storage, origin, {});
+    image = new_image(origin);
     disk = sys::open_file(vm.folder().scratch_disk(), O_RDONLY);
     mould->disk = sys::make_temporary_file(storage.host.settings.machines_folder);
     if (copies_ahead) sys::copy_with_room(disk, mould->disk);
   });
 
-  sys::Semaphore::Permit turn = co_await storage.capture_turns.acquire(1, kUntilCancelled);
+  sys::Semaphore::Permit turn = co_await storage.forking.turns.acquire(1, kUntilCancelled);
   const engine::Capture capture = co_await vm.capture(origin.size);
   std::optional<sys::Extents> written;
   if (copies_ahead) written = co_await vm.machine().disk_writes_since(kForkMark, origin.size);
-  co_await storage.capturing.run([&] {
+  co_await storage.forking.workers.run([&] {
+    require_memory_for(sys::total_length(capture.changed));
     sys::copy_extents(capture.changed, capture.memory, sys::writer_to(image));
     if (written) {
       const sys::Extents late = sys::intersect(*written, sys::data_extents(disk));
@@ -171,13 +187,15 @@ Task<std::shared_ptr<const Mould>> mould_from_vm(Storage& storage, Vm& vm, const
   if (thaw) co_await thaw();
 
   mould->seed.devices = sealed_devices(capture.devices);
-  if (patched) {
+  if (is_patched(storage, casting) && sys::total_length(capture.changed) < kMostCopiedTwice) {
+    mould->seed.memory = co_await booted_memory(storage, origin);
     mould->seed.patch =
         on_bulk_thread(storage, [changed = capture.changed, read = sys::reader_of(std::move(image))](
                                     const sys::Writer& write) { sys::copy_extents(changed, read, write); });
   } else {
     mould->overlay = capture.changed;
-    mould->seed.memory = finish_image(std::move(image));
+    mould->seed.memory = co_await storage.bulk.run(
+        [&] { return finish_image(storage, origin, std::move(image), capture.changed); });
   }
   co_return mould;
 }
@@ -186,20 +204,20 @@ Task<> cast(Storage& storage, const Mould& mould, Vm& vm, bool takes_disk) {
   const VmFolder& folder = vm.folder();
   co_await storage.bulk.run([&] {
     sys::make_private_directory(folder.path);
-    const bool taken = takes_disk && ::linkat(AT_FDCWD, sys::path_of(mould.disk).c_str(), AT_FDCWD,
-                                              folder.scratch_disk().c_str(), AT_SYMLINK_FOLLOW) == 0;
-    if (!taken) sys::copy_with_room(mould.disk, sys::open_file(folder.scratch_disk(), O_WRONLY | O_CREAT));
+    if (!takes_disk || !give_name(mould.disk, folder.scratch_disk())) {
+      const sys::Fd copy = sys::make_temporary_file(folder.path);  // So that nothing can boot half a disk.
+      sys::copy_with_room(mould.disk, copy);
+      if (!give_name(copy, folder.scratch_disk())) sys::check(-1, "make {}", folder.scratch_disk().native());
+    }
     if (!mould.names.empty()) sys::write_file(folder.names(), mould.names);
     if (!mould.overlay.empty()) sys::write_extents(folder.overlay(), mould.overlay);
   });
-  if (!mould.seed.memory) {
-    co_await vm.boot(mould.seed.image, mould.seed.origin.size);
-    co_await vm.greet(mould.seed.image);
-    co_return;
-  }
-  vm.plan_tap();
-  co_await vm.load(mould.seed);
-  if (mould.moment) co_await vm.machine().mark_disk(*mould.moment, "");
+  // A record is about to say that this disk is the sandbox, with all that its source had on disk.
+  const auto sync_disk = [&] {
+    for (const fs::path& path : {folder.scratch_disk(), folder.path, folder.path.parent_path()})
+      sys::sync_path(path);
+  };
+  co_await sys::together(start_vm(mould, vm), storage.bulk.run(sync_disk));
 }
 
 }  // namespace paddock::node

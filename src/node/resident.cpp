@@ -79,12 +79,11 @@ Task<> Resident::adopt() {
   // that does not answer is never given up: it may come back, with the user's work.
   for (vm_->adopt(); !vm_->failure();) {
     try {
-      if (!vm_->tap()) co_await connect_network();
       if (record_.state == SandboxState::paused) {
         co_await vm_->pause();
+        co_await connect_network();
       } else {
-        co_await vm_->resume();
-        co_await identify();
+        co_await awaken(true);
       }
       co_return;
     } catch (const Error& error) {
@@ -150,6 +149,12 @@ Task<> Resident::tell_changes() {
 Task<std::shared_ptr<model::Processes>> Resident::processes(Deadline deadline) {
   const model::StartReport report = co_await wait_until_started(deadline);
   if (report.failure) throw model::not_running(record_.id, SandboxState::failed, report.failure);
+  // It stands still for a capture, and then needs its clock set.
+  while (vm_->is_paused() && !ended_as_ && !vm_->failure()) {
+    const bool changed = co_await changed_.wait(deadline);
+    if (!changed)
+      throw Error(ErrorKind::not_ready, "sandbox {} is standing still for a snapshot", record_.id);
+  }
   if (changes_told_ != changes_) co_await identify();
   co_return vm_->agent();
 }
@@ -200,6 +205,7 @@ Task<> Resident::thaw() {
     co_await vm_->wait_for_failure(after(2s));
     if (attempt == 3) vm_->fail({model::FailureReason::vmm_exited, "the VMM cannot go on: " + problem});
   }
+  changed_.notify();
   if (!std::exchange(is_telling_, true)) life_.spawn(tell_changes());
 }
 
@@ -207,19 +213,15 @@ Task<> Resident::thaw_if_paused() {
   if (vm_->is_paused()) co_await thaw();
 }
 
-Task<> Resident::flush_even_if_paused() {
-  if (!starting_ && vm_->is_paused()) {
-    const sys::Semaphore::Permit turn = co_await use_machine();
-    services_.gateways.detach(record_.tenant, record_.id);
-    is_cut_off_ = true;
-    co_await thaw();
-  }
-  co_await flush();
-}
-
-Task<> Resident::flush() {
+Task<> Resident::flush(bool even_if_paused) {
   try {
     co_await wait_until_started(after(kFlushPatience));
+    if (even_if_paused && vm_->is_paused()) {
+      const sys::Semaphore::Permit turn = co_await use_machine();
+      services_.gateways.detach(record_.tenant, record_.id);
+      is_cut_off_ = true;
+      co_await thaw();
+    }
     if (!vm_->is_paused()) co_await vm_->agent()->settle(after(kFlushPatience));
   } catch (const Error& error) {
     log::warning("sandbox {} has not written out its caches: {}", record_.id, error.what());
@@ -242,7 +244,7 @@ Task<> Resident::save_into(const model::Sandbox& sandbox, model::SaveRequest req
 
 Task<model::Stored> Resident::save(model::Sandbox sandbox, model::SaveRequest request) {
   // Also with memory, so that the disk is whole by itself if the memory can never run again.
-  co_await flush();
+  co_await flush(false);
   const sys::Semaphore::Permit turn = co_await use_machine();
   const bool was_paused = vm_->is_paused();
   Thaw go_on;

@@ -33,7 +33,8 @@ class Resident {
 
   Task<> pause();
   Task<> resume();
-  Task<> flush_even_if_paused();
+  // Has the guest write out its caches, if it does so in time.
+  Task<> flush(bool even_if_paused);
   Task<model::Stored> save(model::Sandbox sandbox, model::SaveRequest request);
   Task<std::shared_ptr<const Mould>> make_mould(model::Sandbox sandbox, Casting casting);
 
@@ -48,7 +49,6 @@ class Resident {
   Task<> connect_network();
   Task<> identify(bool connections_are_lost = false);
   Task<> tell_changes();
-  Task<> flush();
   Task<> thaw();
   Task<> thaw_if_paused();
   // Keeps a failure from taking the machine away. Throws if it has.

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "node/resources.h"
 #include "snapshot/save.h"
 #include "sys/ids.h"
 #include "sys/log.h"
@@ -25,6 +26,7 @@ class Saving {
   void prepare() {
     if (!request_.with_memory) origin_.boot.reset();
     storage_.pins.pin(origin_, *hold_, true);
+    storage_.pins.locate(origin_.image);  // Without a template, what is stored could never run.
     snapshot::Manifest parent;
     try {
       if (parent_) parent = snapshot::read_manifest(chunks_, parent_->manifest);
@@ -57,7 +59,11 @@ class Saving {
 
   // From here on the VM's own disk and memory are not read.
   void set_aside() {
-    if (memory_) memory_ = memory_baseline_->set_aside(*memory_, sys::make_memory_file("changes"));
+    if (memory_) {
+      const bool fits = has_memory_for(sys::total_length(memory_->extents));
+      memory_ = memory_baseline_->set_aside(
+          *memory_, fits ? sys::make_memory_file("changes") : sys::make_temporary_file(folder_.path));
+    }
     sys::Fd copy = sys::make_temporary_file(folder_.path);
     if (sys::try_clone(sys::open_file(folder_.scratch_disk(), O_RDONLY).get(), copy.get())) {
       disk_.read = sys::reader_of(std::move(copy));
@@ -75,11 +81,8 @@ class Saving {
     }
     manifest.disk = saver.save_disk(disk_, *disk_baseline_);
     if (!names_.empty()) manifest.files[snapshot::kNamesFile] = saver.save_file(names_);
-    model::Stored stored{saver.finish(manifest, origin_), hold_};
+    model::Stored stored{saver.finish(manifest, origin_), std::move(hold_)};
     stored.state.moment = std::move(moment);
-    // Here, since freeing the copies takes a while.
-    memory_.reset();
-    disk_ = {};
     return stored;
   }
 
@@ -115,23 +118,26 @@ model::Stored without_memory(Storage& storage, const std::string& tenant, const 
 Task<model::Stored> save_vm(Storage& storage, Vm& vm, const model::Sandbox& sandbox,
                             model::SaveRequest request, const Thaw& thaw) {
   const model::Size size = sandbox.placement.origin.size;
-  Saving saving(storage, sandbox, request, vm.folder());
+  const auto owner = storage.make_bulky<Saving>(storage, sandbox, request, vm.folder());
+  Saving& saving = *owner;
   co_await storage.bulk.run([&] { saving.prepare(); });
 
-  const sys::Semaphore::Permit turn = co_await storage.capture_turns.acquire(1, kUntilCancelled);
-  engine::Capture capture = co_await vm.capture(size);
+  const sys::Semaphore::Permit turn = co_await storage.saving.turns.acquire(1, kUntilCancelled);
+  engine::Capture capture;
+  if (request.with_memory) capture = co_await vm.capture(size);
+  if (!request.with_memory) co_await vm.pause();
   const std::string moment = sys::random_hex(8);
   const std::string parent_moment = sandbox.saved ? sandbox.saved->moment : "";
   std::optional<sys::Extents> written;
   if (saving.trusts_disk_marks()) written = co_await vm.machine().disk_writes_since(parent_moment, size);
   co_await vm.machine().mark_disk(moment, parent_moment);
-  co_await storage.capturing.run([&] {
+  co_await storage.saving.workers.run([&] {
     saving.open_disk(written);
     saving.open_memory(std::move(capture));
     if (thaw) saving.set_aside();
   });
   if (thaw) co_await thaw();
-  co_return co_await storage.capturing.run([&] { return saving.store(moment); });
+  co_return co_await storage.saving.workers.run([&] { return saving.store(moment); });
 }
 
 Task<model::Stored> save_dormant(Storage& storage, const model::Sandbox& sandbox,

@@ -9,7 +9,13 @@ namespace paddock::node {
 
 // Where a node keeps what outlasts a VM, and the threads that move it.
 struct Storage {
-  static constexpr std::size_t kCapturesAtOnce = 4;
+  // A guest is stopped only when it has a turn, and then waits for no thread.
+  struct CaptureThreads {
+    static constexpr std::size_t kCount = 4;
+
+    sys::Semaphore turns{kCount};
+    sys::Workers workers{kCount};
+  };
 
   // Blocks, to read the key and to clear what a crash has left.
   explicit Storage(Host& owner);
@@ -18,13 +24,22 @@ struct Storage {
     return std::make_shared<blob::Holds::Hold>(repository.holds);
   }
 
+  // For what holds large files. Freeing those takes a while, so it is left to a thread.
+  template <class Thing, class... Arguments>
+  std::shared_ptr<Thing> make_bulky(Arguments&&... arguments) {
+    auto thing = std::make_shared<Thing>(std::forward<Arguments>(arguments)...);
+    Thing* const pointer = thing.get();
+    return {pointer, [this, owner = std::move(thing)](Thing*) mutable { bulk.let_go(std::move(owner)); }};
+  }
+
   Host& host;
   blob::Repository repository;
   Pins pins;
   bool disks_share_blocks;
-  // A guest is stopped only when it has a turn, and then waits for no thread.
-  sys::Semaphore capture_turns{kCapturesAtOnce};
-  sys::Workers capturing{kCapturesAtOnce};
+  // Each kind of work has its own, so that none can keep another waiting for long.
+  CaptureThreads saving;
+  CaptureThreads forking;
+  sys::Workers transferring{2};
   // For all other work that may take seconds, which must not hold up the start of a VM.
   sys::Workers bulk{8};
 };

@@ -83,8 +83,10 @@ std::string Templates::progress(model::Size size) const {
 
 Task<> Templates::restore(Vm& vm, model::Size size) {
   std::shared_ptr<const BootSnapshot> snapshot = co_await get(size);
-  const auto& memory_file = snapshot->memory->memory_file;
-  const bool still_cached = fs::exists(snapshot->image.disk()) && (!memory_file || fs::exists(*memory_file));
+  // What is no longer there cannot be pinned.
+  const bool still_cached = image::Cache::touch(snapshot->image.folder) &&
+                            image::Cache::touch(snapshot->folder) &&
+                            pin_name_of_entry(snapshot->folder) == snapshot->origin.boot;
   if (!still_cached) {
     unload(snapshot.get());
     snapshot = co_await get(size);
@@ -141,6 +143,7 @@ Task<std::shared_ptr<const BootSnapshot>> Templates::load(model::Size size, Entr
   };
   const fs::path folder = co_await cache_.get(name, make, booting);
   co_await host_.workers.run([&] {
+    snapshot->folder = folder;
     snapshot->origin = {.size = size,
                         .template_digest = snapshot->image.manifest.digest,
                         .image = pin_name_of(snapshot->image),

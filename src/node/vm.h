@@ -18,6 +18,7 @@ struct Seed {
 
 // A template that has booted at one size, loaded and ready to be cloned.
 struct BootSnapshot : Seed {
+  fs::path folder;       // In the cache.
   sys::Fd scratch_disk;  // As it was at the capture.
 };
 

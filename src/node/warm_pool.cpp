@@ -18,8 +18,13 @@ constexpr Duration kLongestBackOff = 1min;
 
 }  // namespace
 
-WarmPool::WarmPool(Host& host, Templates& templates, std::string authority)
-    : host_(host), templates_(templates), authority_(std::move(authority)), tasks_(host.loop) {}
+WarmPool::WarmPool(Storage& storage, Templates& templates, std::string authority)
+    : storage_(storage),
+      host_(storage.host),
+      templates_(templates),
+      authority_(std::move(authority)),
+      pins_(storage.repository.holds),
+      tasks_(host_.loop) {}
 
 Task<> WarmPool::stop() {
   co_await tasks_.stop();
@@ -78,6 +83,7 @@ Task<> WarmPool::add_one() {
 Task<> WarmPool::prepare(Vm& vm) {
   vm.plan_tap();
   co_await templates_.restore(vm, size_);
+  co_await storage_.bulk.run([&] { storage_.pins.pin(vm.snapshot()->origin, pins_, false); });
   co_await vm.warm_up(vm.snapshot()->image, authority_);
   co_await vm.open_tap();
   co_await vm.pause();

@@ -3,6 +3,7 @@
 #include <deque>
 #include <memory>
 
+#include "node/storage.h"
 #include "node/templates.h"
 
 namespace paddock::node {
@@ -10,7 +11,7 @@ namespace paddock::node {
 // VMs of the default size that are restored, warmed up and paused, so that a create only has to wake one.
 class WarmPool {
  public:
-  WarmPool(Host& host, Templates& templates, std::string authority);
+  WarmPool(Storage& storage, Templates& templates, std::string authority);
 
   void start() { tasks_.spawn(keep_full()); }
   // Destroys the VMs that nobody took.
@@ -30,11 +31,13 @@ class WarmPool {
   Task<> hold_during_requests(Vm& vm);
   Task<> wait_for_quiet();
 
+  Storage& storage_;
   Host& host_;
   Templates& templates_;
   std::string authority_;
   const model::Size size_;
   std::deque<std::unique_ptr<Vm>> ready_;
+  blob::Holds::Hold pins_;  // The cache may be cleared while they wait.
   Deadline busy_until_;
   Duration time_yielded_{};  // By the VM now being prepared.
   sys::Event taken_;

@@ -21,7 +21,11 @@ Loader::Loader(const blob::Chunks& chunks, const Layer& layer) : chunks_(chunks)
         continue;
       }
       const auto [known, is_new] = part_numbers.try_emplace(entry.chunk, parts_.size());
-      if (is_new) parts_.push_back({to_text(entry.chunk), {}});
+      if (is_new || parts_[known->second].pages == kMostPagesInPart) {
+        known->second = parts_.size();
+        parts_.push_back({.chunk = to_text(entry.chunk)});
+      }
+      ++parts_[known->second].pages;
       std::vector<Run>& runs = parts_[known->second].runs;
       const bool goes_on = !runs.empty() &&
                            runs.back().offset + runs.back().pages * sys::kPageSize == offset &&

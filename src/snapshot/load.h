@@ -7,7 +7,7 @@ namespace paddock::snapshot {
 // Reads all of a snapshot, and throws about the first chunk that is damaged. It blocks.
 void check_chunks(const blob::Chunks& chunks, const std::string& manifest);
 
-// Reads a layer back, each of its chunks once. It all blocks.
+// Reads a layer back, chunk by chunk. It all blocks.
 class Loader {
  public:
   // Reads the page tables.
@@ -33,7 +33,11 @@ class Loader {
   struct Part {
     std::string chunk;
     std::vector<Run> runs;
+    std::uint32_t pages = 0;
   };
+
+  // Any number of pages may be the same, and a part's are all in memory during an export.
+  static constexpr std::uint32_t kMostPagesInPart = 4 * kPagesPerChunk;
 
   const blob::Chunks& chunks_;
   sys::Extents extents_;

@@ -9,7 +9,7 @@ namespace paddock::snapshot {
 
 constexpr int kManifestVersion = 1;
 // The stretch of an image that one page table covers.
-constexpr std::uint64_t kTableSpan = 32 * kMiB;
+constexpr std::uint64_t kTableSpan = 16 * kMiB;
 constexpr std::uint32_t kPagesPerChunk = 256;
 
 // A chunk that says where each page of its stretch is.

@@ -20,6 +20,15 @@ std::uint64_t prefix_of(const sys::KeyedHash::Value& fingerprint) {
 
 std::uint64_t fingerprint_order(const PageEntry& entry) { return prefix_of(entry.fingerprint); }
 
+void count_uses(const std::vector<PageEntry>& entries, int each,
+                std::map<PageEntry::ChunkName, std::int64_t>& uses) {
+  auto last = uses.end();  // Neighbours are mostly in one chunk.
+  for (const PageEntry& entry : entries) {
+    if (last == uses.end() || last->first != entry.chunk) last = uses.try_emplace(entry.chunk).first;
+    last->second += each;
+  }
+}
+
 }  // namespace
 
 // Makes one table of a new layer, and the chunks for the pages that have changed in its stretch.
@@ -121,22 +130,24 @@ Layer Saver::save(const Pages& pages, const Baseline& baseline, bool is_memory) 
     return table != layer.tables.end() && sys::subtract(stretch.second, pages.unchanged).empty() &&
            table->second.pages * sys::kPageSize == sys::total_length(stretch.second);
   });
-  const std::vector<std::pair<std::uint64_t, sys::Extents>> work(stretches.begin(), stretches.end());
+  std::multimap<std::uint64_t, std::uint64_t, std::greater<>> by_size;  // So that the threads end together.
+  for (const auto& [number, extents] : stretches) by_size.emplace(sys::total_length(extents), number);
+  const std::vector<std::pair<std::uint64_t, std::uint64_t>> work(by_size.begin(), by_size.end());
 
   std::mutex mutex;
   std::map<PageEntry::ChunkName, std::int64_t> uses_gained;
   std::vector<PageEntry> stored;
   sys::for_each_in_parallel(work.size(), [&](std::size_t index) {
-    const auto& [number, extents] = work[index];
+    const std::uint64_t number = work[index].second;
     TableWriter table(*this, baseline, number);
-    table.fill(pages, extents);
+    table.fill(pages, stretches.at(number));
     if (table.after == table.before) return;
     const PageTable written = table.after.empty() ? PageTable() : write_table(writer_, table.after);
 
     const std::scoped_lock lock(mutex);
     layer.tables[std::to_string(number)] = written;
-    for (const PageEntry& entry : table.before) --uses_gained[entry.chunk];
-    for (const PageEntry& entry : table.after) ++uses_gained[entry.chunk];
+    count_uses(table.before, -1, uses_gained);
+    count_uses(table.after, 1, uses_gained);
     new_chunks_.merge(table.new_chunks);
     if (is_memory) stored.insert(stored.end(), table.stored.begin(), table.stored.end());
   });

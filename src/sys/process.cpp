@@ -55,6 +55,18 @@ Fd Process::copy_pidfd() const {
   return Fd(check(::fcntl(pidfd_.get(), F_DUPFD_CLOEXEC, 0), "hold a process"));
 }
 
+bool Process::is_running() const {
+  std::error_code ended;
+  return std::ranges::any_of(fs::directory_iterator(fmt::format("/proc/{}/task", pid_), ended),
+                             [](const fs::path& thread) {
+                               // The state follows the name, which may hold anything.
+                               const std::string status = read_file_if_exists(thread / "stat").value_or("");
+                               const std::size_t name_end = status.rfind(") ");
+                               return name_end != std::string::npos &&
+                                      std::string_view("RSD").find(status[name_end + 2]) != std::string::npos;
+                             });
+}
+
 Duration Process::cpu_time() const {
   clockid_t clock{};
   timespec used{};

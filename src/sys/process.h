@@ -32,6 +32,8 @@ class Process {
   pid_t pid() const { return pid_; }
   Fd copy_pidfd() const;
   void signal(int number) const;
+  // Whether any of its threads has yet to stop for a signal, or to end.
+  bool is_running() const;
   // Zero once it has ended.
   Duration cpu_time() const;
   // Opens `path` below /proc/PID, and throws if the pid may have been another process's by then.

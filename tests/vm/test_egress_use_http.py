@@ -131,6 +131,13 @@ print(time.time(), ssl.cert_time_to_seconds(leaf["notBefore"]), ssl.cert_time_to
 """
 
 
+def assert_clock_is_right_and_leaf_is_backdated(guest):
+    started = time.time()
+    clock, valid_from, valid_until = map(float, guest.run(["python3", "-c", LEAF_DATES]).text.split())
+    assert started - 60 < clock < time.time() + 60
+    assert valid_from < started - 3600 and valid_until > started + 3600
+
+
 @pytest.mark.parametrize("pool_size", [0, 1], ids=["fresh", "from-the-pool"])
 def test_u13_https_works_first_thing_after_create(own_server, internet, pool_size):
     server = own_server(internet.config().replace("pool.size = 0", f"pool.size = {pool_size}"))
@@ -142,8 +149,31 @@ def test_u13_https_works_first_thing_after_create(own_server, internet, pool_siz
     assert first.text == "hello from c.test"
     assert internet.cdn.requests[-1].all("authorization") == [f"Bearer {token}"]
     assert guest.get()["from_pool"] == bool(pool_size)
+    assert_clock_is_right_and_leaf_is_backdated(guest)
 
-    started = time.time()
-    clock, valid_from, valid_until = map(float, guest.run(["python3", "-c", LEAF_DATES]).text.split())
-    assert started - 60 < clock < time.time() + 60
-    assert valid_from < started - 3600 and valid_until > started + 3600
+
+@pytest.mark.parametrize("how", ["fork", "wake", "fork-of-suspended"])
+def test_u13_https_works_first_thing_after_a_fork_or_a_wake_days_later(online_server, internet, how):
+    token = secrets.token_hex(20)
+    credential = {"value": token, "to": "c.test", "env": "TOKEN"}
+    parent = guest = online_server.create(network_policy=policy("b.test", "c.test", credentials=[credential]))
+    # Not the first name, whose address a gateway that had forgotten them all might give out again.
+    address = parent.run("getent ahostsv4 b.test >/dev/null && getent ahostsv4 c.test").text.split()[0]
+    call = f'curl -fsS --resolve c.test:443:{address} https://c.test/{how} -H "Authorization: Bearer $TOKEN"'
+
+    # To the guest, being saved days ago is having a clock that is days behind. No certificate is valid then.
+    parent.run("date --set '40 days ago'", user="root").text
+    assert b"not yet valid" in parent.run(call).stderr
+    if how != "fork":
+        parent.act("suspend")
+    if how == "wake":
+        parent.act("wake")
+    else:
+        [guest] = parent.fork()
+
+    internet.cdn.requests.clear()
+    assert guest.run(call).text == "hello from c.test"
+    assert [request.all("authorization") for request in internet.cdn.requests] == [[f"Bearer {token}"]]
+    assert_clock_is_right_and_leaf_is_backdated(guest)
+    for sandbox in {parent, guest}:
+        sandbox.delete()

@@ -60,7 +60,9 @@ std::string process_id(const Call& call) {
 
 Task<std::shared_ptr<model::Processes>> processes_of(const Call& call) {
   const std::string sandbox_id = call.sandbox_id();
-  co_return co_await call.services.commands.processes(call.tenant, sandbox_id);
+  const control::Use use =
+      call.query_flag("wake").value_or(true) ? control::Use::access : control::Use::follow_up;
+  co_return co_await call.services.commands.processes(call.tenant, sandbox_id, use);
 }
 
 Task<http::Response> send_signal(const Call& call, int signal, model::SignalTarget target) {

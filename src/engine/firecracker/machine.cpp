@@ -119,7 +119,11 @@ Task<sys::Stream> FirecrackerMachine::connect_link() {
 Task<> FirecrackerMachine::pause() {
   paused_ = true;
   signal_run_state();
-  co_return;
+  // Its disk may be copied next, so a write that is under way must have ended.
+  for (const Deadline deadline = after(kApiPatience); process_.is_running();) {
+    if (Clock::now() > deadline) throw Error(ErrorKind::timed_out, "the VMM does not stop");
+    co_await sys::sleep_until(after(kRetryInterval));
+  }
 }
 
 Task<> FirecrackerMachine::resume() {
