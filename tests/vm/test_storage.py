@@ -166,7 +166,9 @@ def test_what_is_damaged_can_be_deleted(server, damage):
     wait_until(lambda: stored(server) == [], "everything to be freed", 20)
 
 
-@pytest.mark.parametrize("damaged", ["all", "all but the manifest", "data that was read", "data unread"])
+@pytest.mark.parametrize(
+    "damaged", ["all", "all but the manifest", "data that was read", "data missing", "data unread"]
+)
 def test_a_running_sandbox_is_saved_whole_though_its_last_snapshot_is_damaged(server, damaged):
     sandbox = server.create()
     expected = fill(sandbox, "data", 4)
@@ -181,6 +183,8 @@ def test_a_running_sandbox_is_saved_whole_though_its_last_snapshot_is_damaged(se
         assert_names(refusal(sandbox, "rollback", {"snapshot_name": snapshot}), chunk)
         server.stop(signal.SIGKILL)  # What is known to be bad stays known.
         server.start()
+    elif damaged == "data missing":
+        chunk.unlink()
     elif damaged == "data unread":
         sandbox.checkpoint(standalone=True)  # The one kind that looks at what it reuses.
 
