@@ -271,7 +271,10 @@ def test_a_sandbox_shrinks_while_it_runs_and_grows_while_it_is_stopped(server, s
     sandbox.act("wake")
     assert sandbox.get()["resources"] == {"vcpu": 1, "memory_mib": 512, "disk_mib": None}
     assert sandbox.run(take).exit["cause"] == "out_of_memory"
-    update(sandbox, resources={"memory_mib": 1024})
+    cpu_limits = "cat /sys/fs/cgroup/*/cpu.max"
+    assert "100000 100000" in sandbox.run(cpu_limits).text
+    update(sandbox, resources={"vcpu": 2, "memory_mib": 1024})
+    assert "100000 100000" not in sandbox.run(cpu_limits).text
     sandbox.run(take).text
 
     admitted = server.status()["memory_admitted_mib"]
