@@ -108,6 +108,7 @@ def own_cache(folder):
             copy = folder / entry.relative_to(real_cache())
             shutil.copytree(entry, copy, copy_function=link_or_copy)
             os.utime(copy)  # Or `prune` might find it stale.
+            (copy.parent / "locks").mkdir(exist_ok=True)
     try:
         yield folder
     finally:
