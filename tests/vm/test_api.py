@@ -195,7 +195,7 @@ BAD_CREATES = [
     ({**BASE, "resources": {"memory_mib": 511}}, 400, "resources.memory_mib"),
     ({**BASE, "resources": {"disk_mib": 2**40}}, 400, "resources.disk_mib"),
     ({**BASE, "network_policy": {}}, 422, None),
-    ({**BASE, "auto_lifecycle": {}}, 400, "auto_lifecycle"),
+    ({**BASE, "volume_mounts": []}, 400, "volume_mounts"),
 ]
 
 BAD_COMMANDS = [

@@ -233,12 +233,12 @@ def test_set_timeout_restarts_the_clock_and_wakes_nothing(server, sandbox):
     began = time.time()
     output_of(server, "timeout", sandbox.id, "1s")
     assert idle_operation(sandbox) >= began + 1
-    assert server.call("POST", path, {"timeout": "4294967295s"})["expires_at"] is None
-    assert sandbox.get()["state"] == "suspended" and timeout_of(sandbox) == ("4294967295s", "suspend", [])
+    assert server.call("POST", path, {"timeout": "49710d"})["expires_at"] is None
+    assert sandbox.get()["state"] == "suspended" and timeout_of(sandbox) == ("4294944000s", "suspend", [])
     sandbox.act("wake")
-    assert_due_in(sandbox, 2**32 - 1, began)
+    assert_due_in(sandbox, 49710 * 24 * HOUR, began)
 
-    for timeout, status in [("1.5s", 400), ("0s", 400), ("4294967296s", 400), ("soon", 400), (5, 422)]:
+    for timeout, status in [("1.5s", 400), ("0s", 400), ("49711d", 400), ("soon", 400), (5, 422)]:
         assert server.call("POST", path, {"timeout": timeout}).status == status, timeout
     two_stages, by_commands = policy(("suspend", 98), ("delete", 99)), policy(
         ("delete", 99), clock="command_idle"
@@ -251,7 +251,7 @@ def test_set_timeout_restarts_the_clock_and_wakes_nothing(server, sandbox):
 BAD_POLICIES = [
     (policy(("pause", 0)), 400),
     (policy(("pause", -1)), 400),
-    (policy(("pause", 2**32)), 400),
+    (policy(("pause", 5), clock="guest_activity", max_guest_idle_extension="49711d"), 400),
     (policy(("pause", 5), ("suspend", 5)), 400),
     (policy(("suspend", 5), ("pause", 6)), 400),
     (policy(*(("pause", at) for at in range(1, 102))), 400),
@@ -267,7 +267,7 @@ BAD_POLICIES = [
 ]
 BAD_FIELDS = [
     ({"idle_timeout": "1.5s"}, 400),
-    ({"idle_timeout": "4294967296s"}, 400),
+    ({"idle_timeout": "49711d"}, 400),
     ({"idle_timeout": "1m", "auto_lifecycle": {}}, 400),
     ({"idle_action": "delete"}, 400),
     ({"idle_timeout": "1m", "idle_action": "pause"}, 422),
