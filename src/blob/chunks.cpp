@@ -46,8 +46,9 @@ std::string Chunks::read(const std::string& name) const {
       .with("chunk", key);
 }
 
-bool Chunks::is_known_damaged(const std::string& name) const {
-  return repository_.damaged.contains(key_of(name));
+bool Chunks::seems_whole(const Chunk& chunk) const {
+  const std::string key = key_of(chunk.name);
+  return !repository_.damaged.contains(key) && repository_.store->size_of(key) == chunk.bytes;
 }
 
 ChunkWriter::ChunkWriter(const Chunks& chunks, Holds::Hold& hold)

@@ -7,6 +7,7 @@
 #include "blob/store.h"
 #include "sys/crypto.h"
 #include "sys/files.h"
+#include "sys/json.h"
 
 // Content-addressed, compressed and encrypted pieces of data. docs/snapshots.md has the format. It all
 // blocks, and any number of threads may call at once.
@@ -26,6 +27,7 @@ struct Chunk {
   std::string name;         // 32 hexadecimal digits.
   std::uint64_t bytes = 0;  // As stored.
 };
+BOOST_DESCRIBE_STRUCT(Chunk, (), (name, bytes))
 
 // One tenant's. Another's have other names for the same content, and other keys.
 class Chunks {
@@ -34,7 +36,8 @@ class Chunks {
 
   // Throws if it is missing or damaged, with its name as the detail "chunk".
   std::string read(const std::string& name) const;
-  bool is_known_damaged(const std::string& name) const;
+  // Without reading it: it is there, has its size, and has not failed a check.
+  bool seems_whole(const Chunk& chunk) const;
 
   // The folder or prefix of them all.
   const std::string& space() const { return space_; }

@@ -107,6 +107,12 @@ class FolderStore final : public Store {
     return bytes;
   }
 
+  std::optional<std::uint64_t> size_of(const std::string& key) override {
+    std::error_code absent;
+    const std::uint64_t size = fs::file_size(root_ / key, absent);
+    return absent ? std::nullopt : std::optional(size);
+  }
+
   void list(const Visitor& visit) override {
     if (!fs::exists(root_)) return;
     for (const auto& space : fs::directory_iterator(root_)) {

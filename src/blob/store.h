@@ -28,6 +28,7 @@ class Store {
   virtual std::unique_ptr<Batch> begin(const std::string& space) = 0;
   // Empty if it is absent. No more than `limit` bytes are read.
   virtual std::optional<std::string> get(const std::string& key, std::size_t limit) = 0;
+  virtual std::optional<std::uint64_t> size_of(const std::string& key) = 0;
   virtual void list(const Visitor& visit) = 0;
   virtual void remove(const std::string& key) = 0;
 };

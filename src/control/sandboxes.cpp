@@ -17,10 +17,6 @@ using model::SandboxState;
 constexpr std::size_t kListBatch = 100;
 constexpr std::size_t kMaxPageBytes = 4 * kMiB;
 
-model::Problem problem_of(const model::Failure& failure) {
-  return {ErrorKind::internal, failure.message, {}};
-}
-
 void require_changeable(const model::Sandbox& sandbox) {
   if (sandbox.state == SandboxState::deleting)
     throw model::not_running(sandbox.id, sandbox.state, std::nullopt);
@@ -182,7 +178,7 @@ Task<> Sandboxes::finish_create(std::shared_ptr<Running> running,
   } catch (const Error& error) {
     operation.problem = model::Problem::from(error);
   }
-  if (report && report->failure) operation.problem = problem_of(*report->failure);
+  if (report && report->failure) operation.problem = report->problem;
   if (!operation.problem && recorded_result) {
     commons_.operations.untrack(*running, *recorded_result);
     co_return;
@@ -205,7 +201,7 @@ Task<> Sandboxes::finish_create(std::shared_ptr<Running> running,
     sandbox->activity = model::Activity::at(sandbox->updated_at);
     changes.put(*sandbox);
   } else if (!report && sandbox->failure) {
-    operation.problem = problem_of(*sandbox->failure);
+    operation.problem = {ErrorKind::internal, sandbox->failure->message, {}};
   }
   co_await commons_.operations.complete(*running, outcome, std::move(changes));
   if (settles) commons_.roster.note(*sandbox);

@@ -72,6 +72,9 @@ class Machine {
   // A new transport to the guest's agent.
   virtual Task<sys::Stream> connect_link() = 0;
 
+  // After the transport has been closed, and before a pause: returns once the VMM has noticed.
+  virtual Task<> wait_for_hang_up() = 0;
+
   // Both are safe to repeat. The guest's clocks are wrong after a pause.
   virtual Task<> pause() = 0;
   virtual Task<> resume() = 0;
@@ -79,7 +82,7 @@ class Machine {
   // Takes the VMM off the host's CPUs at once, for a moment, to make way for more urgent work.
   virtual void set_held(bool held) = 0;
 
-  // For a paused machine. Close the link first. Its disks stay as they are until `resume`.
+  // For a machine that was paused with its link closed. Its disks stay as they are until `resume`.
   virtual Task<Capture> capture(model::Size size) = 0;
   // Returns whether this engine can tell where the guest writes. If so it counts from now on, under `name`,
   // and of its earlier marks forgets all but `keep`.

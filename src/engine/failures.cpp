@@ -52,8 +52,12 @@ model::Failure explain_guest_shutdown(std::string_view console) {
     return {model::FailureReason::guest_powered_off, "the guest powered itself off"};
   }
   if (!panic) return {model::FailureReason::guest_rebooted, "the guest reset itself"};
+  std::string cause = *panic;
+  for (const char* marker : {"Oops: ", "RIP: 0010:"}) {
+    if (const auto line = last_line_with(console, marker)) cause += ", " + *line;
+  }
   return {model::FailureReason::guest_panicked,
-          "the guest's kernel panicked: " + last_line_with(console, "paddock-guest: ").value_or(*panic)};
+          "the guest's kernel panicked: " + last_line_with(console, "paddock-guest: ").value_or(cause)};
 }
 
 }  // namespace paddock::engine

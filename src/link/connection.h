@@ -15,6 +15,7 @@ class Connection {
   // Carries the link over `transport` until that ends. Throws a protocol error if the guest misbehaves.
   Task<> run(sys::Stream transport);
 
+  bool is_open() const { return endpoint_.is_open(); }
   bool has_calls() const { return endpoint_.open_channels() > 0; }
 
   // Ends every call, now and later, with `reason`.

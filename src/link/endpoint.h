@@ -26,6 +26,7 @@ class Endpoint {
   ~Endpoint();
 
   void attach() { wire_.attach(); }
+  bool is_open() const { return wire_.is_open(); }
   std::shared_ptr<Channel> open(std::string_view method);
   std::size_t open_channels() const { return channels_.size(); }
 

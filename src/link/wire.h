@@ -37,6 +37,8 @@ class Wire {
   // Takes bytes from the transport. On the host, throws if they break the protocol.
   void feed(std::string_view bytes);
 
+  // Whether the present transport's greeting has been answered.
+  bool is_open() const { return phase_ == Phase::open; }
   bool has_room() const { return unacknowledged_.size() < kMaxUnacknowledged; }
   void send(std::string_view data) { unacknowledged_.append(data); }
 

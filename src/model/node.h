@@ -33,7 +33,8 @@ class Processes {
 struct StartReport {
   Placement placement;
   std::optional<Failure> failure;
-  Deadline identity_sent;  // With the next, the span in which only the guest had work to do.
+  std::optional<Problem> problem;  // The same, with the details of the error behind it.
+  Deadline identity_sent;          // With the next, the span in which only the guest had work to do.
   Deadline identity_answered;
 };
 

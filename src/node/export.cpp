@@ -32,7 +32,7 @@ class Export final : public model::Download {
     add_layer(kArchivedDisk, manifest.disk, std::nullopt);
     if (manifest.memory) add_layer(kArchivedMemory, *manifest.memory, origin.boot);
     for (const auto& [name, chunk] : manifest.files)
-      add_file(name, sys::make_sealed_file("small", chunks_.read(chunk)));
+      add_file(name, sys::make_sealed_file("small", chunks_.read(chunk.name)));
     if (!with_template) return;
     const fs::path folder = storage.pins.locate(origin.image);
     for (const auto& file : fs::recursive_directory_iterator(folder)) {

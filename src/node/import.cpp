@@ -121,9 +121,13 @@ class Import final : public model::Upload {
       return;
     }
     const image::Image image = spooled_template();
-    auto manifest =
-        sys::decode<image::Manifest>(sys::read_file_if_exists(image.manifest_file()).value_or("{}"));
-    model::validate(model::Command{.argv = {"true"}, .user = manifest.default_user});
+    image::Manifest manifest;
+    try {
+      manifest = sys::decode<image::Manifest>(sys::read_file(image.manifest_file()));
+      model::validate(model::Command{.argv = {"true"}, .user = manifest.default_user});
+    } catch (const Error& error) {
+      require_of_archive(false, fmt::format("has no proper manifest for its template: {}", error.what()));
+    }
     template_hash_.add(fmt::format("{} {} {}", fs::file_size(image.disk()), base.id, manifest.default_user));
     const std::string hash = template_hash_.finish_hex();
     origin.image = "imported-" + hash;

@@ -136,9 +136,9 @@ Task<std::shared_ptr<const Mould>> mould_from_store(Storage& storage, MouldReque
     snapshot::Manifest stored = snapshot::read_manifest(chunks, request.state.manifest);
     mould->seed.image = pinned_image(storage, request.state.origin);
     if (const auto names = stored.files.find(snapshot::kNamesFile); names != stored.files.end())
-      mould->names = chunks.read(names->second);
+      mould->names = chunks.read(names->second.name);
     if (request.with_memory)
-      mould->seed.devices = sealed_devices(chunks.read(stored.files.at(snapshot::kDevicesFile)));
+      mould->seed.devices = sealed_devices(chunks.read(stored.files.at(snapshot::kDevicesFile).name));
     if (request.disk) mould->disk = sys::Fd(::open(request.disk->c_str(), O_RDONLY | O_CLOEXEC));
     if (!mould->disk) mould->disk = stored_disk(storage, chunks, stored.disk);
     return stored;

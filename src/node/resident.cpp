@@ -37,6 +37,7 @@ Task<> Resident::live_from(Task<> start) {
     co_await vm_->wait_for_failure(kUntilCancelled);
   } catch (const std::exception& error) {
     failure = {model::FailureReason::start_failed, error.what()};
+    if (!vm_->failure()) problem_ = model::Problem::from(error);
   }
   vm_->fail(failure);
   failure = vm_->failure().value();
@@ -52,6 +53,7 @@ Task<> Resident::live_from(Task<> start) {
   }
   memory_.reset();
   record_.failure = failure;
+  if (!problem_) problem_ = {ErrorKind::internal, failure.message, {}};
   starting_ = false;
   changed_.notify();
   services_.on_failure({record_.tenant, record_.id, vm_->id(), failure});
@@ -80,7 +82,7 @@ Task<> Resident::adopt() {
   for (vm_->adopt(); !vm_->failure();) {
     try {
       if (record_.state == SandboxState::paused) {
-        co_await vm_->pause();
+        co_await vm_->pause(Vm::Link::cut);
         co_await connect_network();
       } else {
         co_await awaken(true);
@@ -126,7 +128,8 @@ Task<model::StartReport> Resident::wait_until_started(Deadline deadline) {
     if (!changed) throw Error(ErrorKind::not_ready, "sandbox {} is not answering yet", record_.id);
   }
   if (ended_as_) throw model::not_running(record_.id, *ended_as_, std::nullopt);
-  co_return model::StartReport{record_.placement, record_.failure, identity_sent_, identity_answered_};
+  co_return model::StartReport{record_.placement, record_.failure, problem_, identity_sent_,
+                               identity_answered_};
 }
 
 void Resident::update(const model::Sandbox& record) {
@@ -180,7 +183,7 @@ Task<sys::Semaphore::Permit> Resident::use_machine() {
 
 Task<> Resident::pause() {
   const sys::Semaphore::Permit turn = co_await use_machine();
-  co_await sys::on_failure(vm_->pause(), thaw());
+  co_await sys::on_failure(vm_->pause(Vm::Link::cut), thaw());
 }
 
 Task<> Resident::resume() {

@@ -63,6 +63,7 @@ class Resident {
   std::unique_ptr<Vm> vm_;
   sys::Semaphore::Permit memory_;
   std::shared_ptr<blob::Holds::Hold> pins_;
+  std::optional<model::Problem> problem_;
   bool starting_ = true;
   bool is_cut_off_ = false;  // From its gateway, by a stop that may yet fail.
   std::optional<model::SandboxState> ended_as_;

@@ -125,7 +125,7 @@ Task<model::Stored> save_vm(Storage& storage, Vm& vm, const model::Sandbox& sand
   const sys::Semaphore::Permit turn = co_await storage.saving.turns.acquire(1, kUntilCancelled);
   engine::Capture capture;
   if (request.with_memory) capture = co_await vm.capture(size);
-  if (!request.with_memory) co_await vm.pause();
+  if (!request.with_memory) co_await vm.pause(Vm::Link::kept);
   const std::string moment = sys::random_hex(8);
   const std::string parent_moment = sandbox.saved ? sandbox.saved->moment : "";
   std::optional<sys::Extents> written;

@@ -13,6 +13,7 @@ namespace {
 // Long enough for an emulated boot on a host that is very busy.
 constexpr Duration kWarmUpPatience = 5min;
 constexpr int kRehearsals = 4;
+constexpr Duration kGreetingPatience = 500ms;
 // When a VMM dies its link closes first, and the engine needs a moment to learn why.
 constexpr Duration kExplanationPatience = 35s;
 
@@ -129,10 +130,14 @@ Task<> Vm::cut_link() {
   link_.reset();
 }
 
-Task<> Vm::pause() {
+Task<> Vm::pause(Link link) {
   paused_ = true;
   ++pauses_;
-  return machine().pause();
+  if (link == Link::cut) {
+    co_await cut_link();
+    co_await machine().wait_for_hang_up();
+  }
+  co_await machine().pause();
 }
 
 // A link that was cut is made again only now: a guest that found it there on waking could hang.
@@ -144,9 +149,7 @@ Task<> Vm::resume() {
 }
 
 Task<engine::Capture> Vm::capture(model::Size size) {
-  paused_ = true;
-  co_await cut_link();  // A stopped VMM still changes the guest's memory when the link is read.
-  co_await pause();
+  co_await pause(Link::cut);
   engine::Capture capture = co_await machine().capture(size);
   const sys::Extents overlay =
       co_await host_.workers.run([&] { return sys::read_extents(folder_.overlay()); });
@@ -156,8 +159,12 @@ Task<engine::Capture> Vm::capture(model::Size size) {
 
 Task<> Vm::carry_link() {
   try {
-    sys::Stream transport = co_await machine_->connect_link();
-    co_await connection_->run(std::move(transport));
+    for (Duration patience = kGreetingPatience;; patience *= 2) {
+      sys::Stream transport = co_await machine_->connect_link();
+      bool is_silent = false;
+      co_await sys::race(connection_->run(std::move(transport)), watch_greeting(patience, is_silent));
+      if (!is_silent) break;
+    }
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::protocol) {
       fail({model::FailureReason::guest_protocol_error,
@@ -166,6 +173,13 @@ Task<> Vm::carry_link() {
   }
   co_await wait_for_failure(after(kExplanationPatience));
   fail({model::FailureReason::vmm_exited, "the VMM closed the link"});
+}
+
+// If a transport is cut while QEMU writes to it, the guest's port stays blocked until the next cut.
+Task<> Vm::watch_greeting(Duration patience, bool& is_silent) {
+  co_await sys::sleep_until(after(patience));
+  if (connection_->is_open()) co_await sys::sleep_until(kUntilCancelled);
+  is_silent = true;
 }
 
 Task<> Vm::watch_machine() { fail(co_await machine_->wait_for_failure()); }

@@ -65,8 +65,10 @@ class Vm {
   // The same, and then runs the template's usual programs, and leaves the guest idle.
   Task<> warm_up(const image::Image& image, std::optional<std::string> authority = std::nullopt);
 
+  // It can be captured only with the link cut: a stopped VMM still changes its memory when the link is read.
+  enum class Link : std::uint8_t { kept, cut };
   // Calls to the agent wait meanwhile, and carry on afterwards.
-  Task<> pause();
+  Task<> pause(Link link);
   Task<> resume();
   bool is_paused() const { return paused_; }
   // Pauses it. What has changed is relative to its booted template.
@@ -97,6 +99,7 @@ class Vm {
   Task<> cut_link();
   Task<> end_machine(model::SandboxState state);
   Task<> carry_link();
+  Task<> watch_greeting(Duration patience, bool& is_silent);
   Task<> watch_machine();
   Task<> watch_agent();
 

@@ -86,7 +86,7 @@ Task<> WarmPool::prepare(Vm& vm) {
   co_await storage_.bulk.run([&] { storage_.pins.pin(vm.snapshot()->origin, pins_, false); });
   co_await vm.warm_up(vm.snapshot()->image, authority_);
   co_await vm.open_tap();
-  co_await vm.pause();
+  co_await vm.pause(Vm::Link::kept);
 }
 
 Task<> WarmPool::hold_during_requests(Vm& vm) {

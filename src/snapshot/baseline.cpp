@@ -41,11 +41,14 @@ Pages pages_in(sys::Fd file) {
 
 Baseline::Baseline(const blob::Chunks& chunks, Layer layer)
     : chunks_(chunks), layer_(std::move(layer)), fingerprint_key_(chunks.derive_key("page fingerprint")) {
-  const auto is_damaged = [&](const auto& table) { return chunks.is_known_damaged(table.second.chunk); };
+  const auto is_damaged = [&](const auto& table) {
+    return !chunks.seems_whole({table.second.chunk, table.second.bytes});
+  };
   if (std::ranges::any_of(layer_.tables, is_damaged)) layer_ = {};
   const bool merging = is_wasteful(layer_);
   for (const auto& [name, chunk] : layer_.chunks) {
-    if ((merging && is_thin(chunk)) || chunks.is_known_damaged(name)) lost_.insert(from_text(name));
+    if ((merging && is_thin(chunk)) || !chunks.seems_whole({name, chunk.bytes}))
+      lost_.insert(from_text(name));
   }
 }
 

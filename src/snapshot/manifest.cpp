@@ -26,7 +26,7 @@ std::map<std::string, std::uint64_t> chunks_of(const Manifest& manifest) {
   };
   add(manifest.disk);
   if (manifest.memory) add(*manifest.memory);
-  for (const auto& [file, name] : manifest.files) all.emplace(name, 0);
+  for (const auto& [file, chunk] : manifest.files) all[chunk.name] = chunk.bytes;
   return all;
 }
 

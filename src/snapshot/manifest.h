@@ -42,7 +42,7 @@ struct Manifest {
   Layer disk;
   std::optional<Layer> memory;
   // Small files, by what they are: a chunk each.
-  std::map<std::string, std::string> files;
+  std::map<std::string, blob::Chunk> files;
 };
 BOOST_DESCRIBE_STRUCT(Manifest, (), (version, disk, memory, files))
 
@@ -50,7 +50,7 @@ constexpr const char* kDevicesFile = "devices";
 constexpr const char* kNamesFile = "names";
 
 Manifest read_manifest(const blob::Chunks& chunks, const std::string& name);
-// Every chunk that it needs but itself, with its size. The small files count as nothing.
+// Every chunk that it needs but itself, with its size.
 std::map<std::string, std::uint64_t> chunks_of(const Manifest& manifest);
 
 // As it is stored, on a little-endian host.

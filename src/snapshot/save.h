@@ -12,7 +12,7 @@ class Saver {
   // Memory comes first. A guest keeps copies of its files there, and the disk then shares those pages.
   Layer save_memory(const Pages& pages, const Baseline& baseline) { return save(pages, baseline, true); }
   Layer save_disk(const Pages& pages, const Baseline& baseline) { return save(pages, baseline, false); }
-  std::string save_file(std::string_view content) { return writer_.write(content).name; }
+  blob::Chunk save_file(std::string_view content) { return writer_.write(content); }
 
   // Returns when all of it is on disk, and says what is stored.
   model::SavedState finish(const Manifest& manifest, model::Origin origin);

@@ -62,8 +62,9 @@ class Sqlite final : public Database {
 
   void check(int result) const {
     if (result == SQLITE_OK || result == SQLITE_DONE) return;
-    const bool full = result == SQLITE_FULL ||
-                      (result == SQLITE_IOERR && sqlite3_system_errno(connection_.get()) == ENOSPC);
+    // SQLite does not pass on the cause of an error in a commit.
+    const bool full =
+        result == SQLITE_FULL || (result == SQLITE_IOERR && (errno == ENOSPC || errno == EDQUOT));
     throw Error(full ? ErrorKind::no_capacity : ErrorKind::internal, "the database failed: {}",
                 sqlite3_errmsg(connection_.get()));
   }
@@ -94,7 +95,14 @@ class Sqlite final : public Database {
       execute(statement);
       if (statement.must_change && sqlite3_changes(connection_.get()) == 0) return false;
     }
-    execute({"COMMIT", {}});
+    try {
+      execute({"COMMIT", {}});
+    } catch (const Error&) {
+      // If only its sync failed, a crash would bring it back, until another commit is written over it.
+      roll_back(connection_.get());
+      sqlite3_exec(connection_.get(), "PRAGMA user_version = 0", nullptr, nullptr, nullptr);
+      throw;
+    }
     return true;
   }
 

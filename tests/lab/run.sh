@@ -47,7 +47,7 @@ mkdir -p "$files"/{build,cache/images,src/api/native,src/egress,tmp}
 cp -r "$root/tests" "$files"
 cp "$root/src/api/native/openapi.json" "$files/src/api/native"
 cp -r "$root/src/egress/selftest" "$files/src/egress"
-cp "$build"/{paddock,paddock-guest} "$files/build"
+cp "$build"/{paddock,paddock-guest,fault-injector.so} "$files/build"
 [[ ! -f $build/paddock-bench ]] || cp "$build/paddock-bench" "$files/build"
 # The template that was last used, which is this build's.
 image=$(find "$cache/images" -maxdepth 1 -name 'base-*' ! -name '*.draft' -printf '%T@ %p\n' | sort -n | tail -1)

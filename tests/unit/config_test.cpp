@@ -45,10 +45,10 @@ TEST(Config, NamesTheLineAndTheCause) {
 TEST(KeyFile, ToleratesAnEditorAndRefusesAWeakKey) {
   const TemporaryFolder folder;
   const std::string key(40, 'k');
-  sys::write_file(folder.path / "key", "\xef\xbb\xbf" + key + "\r\n\r\n");
-  EXPECT_EQ(cli::read_key_file(folder.path / "key"), key);
-  sys::write_file(folder.path / "key", "\n");
-  EXPECT_TRUE(contains(error_of([&] { cli::read_key_file(folder.path / "key"); }), "32 or more"));
+  sys::write_file(folder.path() / "key", "\xef\xbb\xbf" + key + "\r\n\r\n");
+  EXPECT_EQ(cli::read_key_file(folder.path() / "key"), key);
+  sys::write_file(folder.path() / "key", "\n");
+  EXPECT_TRUE(contains(error_of([&] { cli::read_key_file(folder.path() / "key"); }), "32 or more"));
 }
 
 }  // namespace

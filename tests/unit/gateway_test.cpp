@@ -191,8 +191,8 @@ TEST(Opening, TakesForHttpWhatAnyServerMight) {
 TEST(Vault, OpensOnlyForTheSameKeyTenantAndName) {
   const TemporaryFolder folder;
   const model::SecretValue secret{std::string(kSecret), {"a.test"}};
-  const std::string sealed = control::Vault(folder.path / "key").seal("tenant", "name", secret);
-  const control::Vault vault(folder.path / "key");
+  const std::string sealed = control::Vault(folder.path() / "key").seal("tenant", "name", secret);
+  const control::Vault vault(folder.path() / "key");
   EXPECT_EQ(vault.open("tenant", "name", sealed), secret);
   EXPECT_NE(vault.seal("tenant", "name", secret), sealed);
   EXPECT_NE(error_of([&] { vault.open("other", "name", sealed); }), "");

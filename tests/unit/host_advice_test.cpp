@@ -8,11 +8,11 @@ namespace {
 std::vector<std::string> advice_for(const std::map<std::string, std::string>& files) {
   const TemporaryFolder root;
   for (const auto& [path, content] : files) {
-    fs::create_directories((root.path / path).parent_path());
-    sys::write_file(root.path / path, content);
+    fs::create_directories((root.path() / path).parent_path());
+    sys::write_file(root.path() / path, content);
   }
   std::vector<std::string> unmet;
-  for (const cli::Requirement& setting : cli::check_production_settings(root.path)) {
+  for (const cli::Requirement& setting : cli::check_production_settings(root.path())) {
     if (!setting.met) unmet.push_back(setting.name);
   }
   return unmet;
@@ -33,8 +33,8 @@ TEST(HostAdvice, NamesEachSettingThatIsWrongAndNoOther) {
       {"kernel console", "proc/sys/kernel/printk", "4\t4\t1\t7\n", "7\t4\t1\t7\n"},
   };
   for (const auto& c : cases) {
-    EXPECT_EQ(advice_for({{c.path, c.good}}), std::vector<std::string>()) << c.name;
-    EXPECT_EQ(advice_for({{c.path, c.bad}}), std::vector{c.name});
+    EXPECT_EQ(advice_for({{c.path(), c.good}}), std::vector<std::string>()) << c.name;
+    EXPECT_EQ(advice_for({{c.path(), c.bad}}), std::vector{c.name});
   }
 }
 

@@ -10,7 +10,7 @@ namespace {
 
 TEST(Ext4Image, KeepsWhatTheArchiveHolds) {
   const TemporaryFolder folder;
-  const fs::path root = folder.path / "root";
+  const fs::path root = folder.path() / "root";
   fs::create_directories(root / "many");
   const std::string content = sys::random_bytes(3 * kMiB + 1);
   sys::write_file(root / "large é", content);
@@ -18,11 +18,11 @@ TEST(Ext4Image, KeepsWhatTheArchiveHolds) {
   fs::create_hard_link(root / "large é", root / "linked");
   fs::create_symlink(std::string(200, 't'), root / "long");
   for (int i = 0; i < 500; ++i) sys::write_file(root / "many" / fmt::format("file-number-{}", i), "");
-  const fs::path tar_file = folder.path / "tar";
+  const fs::path tar_file = folder.path() / "tar";
   sys::run_program(
       {"tar", "-c", "--format=gnu", "--owner=:70000", "--group=:5", "-f", tar_file, "-C", root, "."});
 
-  const fs::path disk_file = folder.path / "disk";
+  const fs::path disk_file = folder.path() / "disk";
   const std::string archive = sys::read_file(tar_file);
   image::TarReader tar([rest = std::string_view(archive)]() mutable { return std::exchange(rest, {}); });
   image::Ext4Image disk(disk_file, 64 * kMiB);

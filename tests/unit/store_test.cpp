@@ -17,7 +17,7 @@ class StoreTest : public testing::Test {
 
   TemporaryFolder folder_;
   Loop loop_;
-  std::unique_ptr<store::Database> database_ = store::open_sqlite(folder_.path / "db");
+  std::unique_ptr<store::Database> database_ = store::open_sqlite(folder_.path() / "db");
   store::Store store_{*database_};
   Time now_ = sys::now();
   model::IdempotencyKey key_{.tenant = "a", .scope = "scope", .key = "key", .fingerprint = "print"};

@@ -39,17 +39,8 @@ inline bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
 
-class TemporaryFolder {
- public:
-  TemporaryFolder() { sys::make_private_directory(path); }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    fs::remove_all(path, ignored);
-  }
-
-  fs::path path = fs::temp_directory_path() / sys::make_id("paddock-test-");
+struct TemporaryFolder : sys::TemporaryFolder {
+  TemporaryFolder() : sys::TemporaryFolder(fs::temp_directory_path() / sys::make_id("paddock-test-")) {}
 };
 
 template <class T>

@@ -35,6 +35,7 @@ class FirecrackerMachine final : public Machine {
 
   const sys::Process& process() const override { return process_; }
   Task<sys::Stream> connect_link() override;
+  Task<> wait_for_hang_up() override { co_return; }  // A snapshot resets vsock anyway.
   Task<> pause() override;
   Task<> resume() override;
   void set_held(bool held) override;

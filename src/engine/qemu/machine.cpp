@@ -23,6 +23,12 @@ struct Report {
 };
 BOOST_DESCRIBE_STRUCT(Report, (), (status))
 
+struct CharacterDevice {
+  std::string label;
+  std::string filename;
+};
+BOOST_DESCRIBE_STRUCT(CharacterDevice, (), (label, filename))
+
 }  // namespace
 
 struct QemuMachine::Observer {
@@ -124,6 +130,18 @@ Task<> QemuMachine::load(int fd, const MachineSpec& spec) {
 
 Task<sys::Stream> QemuMachine::connect_link() {
   co_return sys::Stream(loop_, sys::connect_unix(parts_.folder / kLinkSocket));
+}
+
+// A stopped QEMU does not tell the guest's port. If that was waiting to write it then waits for ever, also in
+// every clone.
+Task<> QemuMachine::wait_for_hang_up() {
+  for (const Deadline deadline = after(kExitPatience);; co_await sys::sleep_until(after(1ms))) {
+    const json::value reply = co_await execute("query-chardev");
+    for (const CharacterDevice& device : sys::from_json<std::vector<CharacterDevice>>(reply)) {
+      if (device.label == "link" && device.filename.starts_with("disconnected:")) co_return;
+    }
+    if (Clock::now() > deadline) throw Error(ErrorKind::timed_out, "the VMM does not let go of the link");
+  }
 }
 
 Task<> QemuMachine::pause() { co_await execute("stop"); }

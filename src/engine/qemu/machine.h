@@ -32,6 +32,7 @@ class QemuMachine final : public Machine {
 
   const sys::Process& process() const override { return parts_.process; }
   Task<sys::Stream> connect_link() override;
+  Task<> wait_for_hang_up() override;
   Task<> pause() override;
   Task<> resume() override;
   void set_held(bool held) override;
