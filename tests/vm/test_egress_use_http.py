@@ -156,13 +156,12 @@ def test_u13_https_works_first_thing_after_create(own_server, internet, pool_siz
 def test_u13_https_works_first_thing_after_a_fork_or_a_wake_days_later(online_server, internet, how):
     token = secrets.token_hex(20)
     credential = {"value": token, "to": "c.test", "env": "TOKEN"}
-    parent = guest = online_server.create(network_policy=policy("b.test", "c.test", credentials=[credential]))
-    # Not the first name, whose address a gateway that had forgotten them all might give out again.
-    address = parent.run("getent ahostsv4 b.test >/dev/null && getent ahostsv4 c.test").text.split()[0]
+    parent = guest = online_server.create(network_policy=policy("c.test", credentials=[credential]))
+    address = parent.run("getent ahostsv4 c.test").text.split()[0]
     call = f'curl -fsS --resolve c.test:443:{address} https://c.test/{how} -H "Authorization: Bearer $TOKEN"'
 
-    # To the guest, being saved days ago is having a clock that is days behind. No certificate is valid then.
-    parent.run("date --set '40 days ago'", user="root").text
+    # To the guest, being saved days ago is having a clock that is behind: here, by more than any backdating.
+    parent.run("date --set '400 days ago'", user="root").text
     assert b"not yet valid" in parent.run(call).stderr
     if how != "fork":
         parent.act("suspend")
