@@ -40,15 +40,15 @@ Task<double> bare_cost_mib(Bench& bench, int count) {
   co_return cost;
 }
 
-// Each has run a command, and has a file that says which it is.
-Task<> suspend_many(Server& server, std::vector<std::string>& ids, std::size_t& left) {
+// Every hundredth has a file in memory that says which it is, and is listed in `marked`.
+Task<> suspend_many(Server& server, std::vector<std::string>& marked, std::size_t& left) {
   while (left > 0) {
-    --left;
+    const bool is_marked = --left % 100 == 0;
     const Created created = co_await server.create();
     std::vector<std::string> mark{"sh", "-c", fmt::format("echo {} >/dev/shm/id; echo", created.id)};
-    co_await server.run(created.id, std::move(mark));
+    if (is_marked) co_await server.run(created.id, std::move(mark));
     co_await server.act(created.id, "suspend");
-    ids.push_back(created.id);
+    if (is_marked) marked.push_back(created.id);
   }
 }
 
@@ -113,21 +113,22 @@ Task<> measure_suspended(Bench& bench) {
   }
   const double growth = static_cast<double>(server.memory("RssAnon:")) - static_cast<double>(memory_before);
   const std::uint64_t stored = co_await server.stored_bytes();
+  const std::size_t suspended = co_await server.count_in_state("suspended");
 
   Samples wakes;
-  for (std::size_t i = 0; i < ids.size(); i += ids.size() / 100) {
+  for (const std::string& id : ids) {
     const Deadline start = Clock::now();
-    co_await server.act(ids[i], "wake");
-    std::vector<std::string> check{"grep", ids[i], "/dev/shm/id"};
-    const Timing output = co_await server.run(ids[i], std::move(check));
+    co_await server.act(id, "wake");
+    std::vector<std::string> check{"grep", id, "/dev/shm/id"};
+    const Timing output = co_await server.run(id, std::move(check));
     wakes.add(output.done_at - start);
-    co_await server.remove(ids[i]);
+    co_await server.remove(id);
   }
   Report& report = bench.report;
   report.add({.name = "Sandboxes suspended at once",
-              .measured = static_cast<double>(ids.size()),
+              .measured = static_cast<double>(suspended),
               .target = std::to_string(kWanted),
-              .met = ids.size() >= kWanted});
+              .met = suspended >= kWanted});
   report.add(
       {.name = "Stored for each", .unit = "MiB", .measured = static_cast<double>(stored) / kMiB / kWanted});
   report.add(

@@ -123,6 +123,12 @@ Task<> Server::list_processes(std::string sandbox_id) {
   co_await api_.get(cli::sandbox_path(sandbox_id) + "/processes");
 }
 
+Task<std::size_t> Server::count_in_state(std::string state) {
+  const json::array all = co_await api_.get_all("/v1/sandboxes");
+  co_return std::ranges::count(all, state,
+                               [](const json::value& sandbox) { return cli::text_at(sandbox, "state"); });
+}
+
 Task<std::uint64_t> Server::stored_bytes() {
   const json::value usage = co_await api_.get("/v1/storage");
   for (const json::value& part : usage.at("parts").as_array()) {

@@ -41,6 +41,7 @@ class Server {
   Task<std::string> create_with(json::object fields);
   Task<std::vector<std::string>> fork(std::string sandbox_id, int count);
   Task<> list_processes(std::string sandbox_id);
+  Task<std::size_t> count_in_state(std::string state);
   Task<std::uint64_t> stored_bytes();
   Task<std::uint64_t> newest_snapshots_added_bytes();
   Task<> prune();

@@ -125,7 +125,8 @@ class Node {
 
   virtual Task<> pause(std::string sandbox_id) = 0;
   virtual Task<> resume(std::string sandbox_id) = 0;
-  // Has the guest write out its caches, if it does so in time. A paused one runs for that, with no network.
+  // Has the guest write out its caches, if it does so in time, and makes its disk durable. A paused guest
+  // runs for that, with no network.
   virtual Task<> flush(std::string sandbox_id) = 0;
   // Returns when it is on disk. After a failure the sandbox is as it was.
   virtual Task<Stored> save(Sandbox sandbox, SaveRequest request) = 0;

@@ -218,6 +218,7 @@ Task<> LocalNode::resume(std::string sandbox_id) {
 Task<> LocalNode::flush(std::string sandbox_id) {
   const std::shared_ptr<Resident> resident = find(sandbox_id);
   co_await resident->flush(true);
+  co_await storage_.bulk.run([&] { resident->vm().folder().sync_disk(); });
 }
 
 Task<> LocalNode::retire(model::Sandbox sandbox, SandboxState state) {
@@ -237,10 +238,9 @@ Task<> LocalNode::retire(model::Sandbox sandbox, SandboxState state) {
   if (state != SandboxState::stopped || machine_id.empty()) co_return;
   const auto hold = storage_.new_hold();
   co_await storage_.bulk.run([&] {
-    const fs::path folder = host_.settings.machines_folder / machine_id;
-    if (!fs::exists(folder)) return;
-    sys::sync_tree(folder);
-    sys::sync_path(folder.parent_path());
+    const VmFolder folder{host_.settings.machines_folder / machine_id};
+    if (!fs::exists(folder.scratch_disk())) return;
+    folder.sync_disk();
     try {
       storage_.pins.pin({.image = sandbox.placement.origin.image}, *hold, true);
     } catch (const Error& error) {

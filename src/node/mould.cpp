@@ -209,14 +209,12 @@ Task<> cast(Storage& storage, const Mould& mould, Vm& vm, bool takes_disk) {
       sys::copy_with_room(mould.disk, copy);
       if (!give_name(copy, folder.scratch_disk())) sys::check(-1, "make {}", folder.scratch_disk().native());
     }
+    if (mould.moment && storage.disks_share_blocks) folder.clone_disk(*mould.moment, "");
     if (!mould.names.empty()) sys::write_file(folder.names(), mould.names);
     if (!mould.overlay.empty()) sys::write_extents(folder.overlay(), mould.overlay);
   });
   // A record is about to say that this disk is the sandbox, with all that its source had on disk.
-  const auto sync_disk = [&] {
-    for (const fs::path& path : {folder.scratch_disk(), folder.path, folder.path.parent_path()})
-      sys::sync_path(path);
-  };
+  const auto sync_disk = [&] { folder.sync_disk(); };
   co_await sys::together(start_vm(mould, vm), storage.bulk.run(sync_disk));
 }
 

@@ -6,6 +6,7 @@
 #include "snapshot/save.h"
 #include "sys/ids.h"
 #include "sys/log.h"
+#include "sys/shared_blocks.h"
 
 namespace paddock::node {
 namespace {
@@ -37,13 +38,22 @@ class Saving {
     memory_baseline_.emplace(chunks_, std::move(parent.memory).value_or(snapshot::Layer()));
   }
 
-  bool trusts_disk_marks() const { return disk_baseline_->is_whole(); }
+  // Empty if what has not changed since then must be read all the same.
+  std::string parent_moment() const { return disk_baseline_->is_whole() ? parent_.value().moment : ""; }
+  const std::string& moment() const { return moment_; }
 
   // `written` is what the guest has written since the parent, if that is known.
   void open_disk(const std::optional<sys::Extents>& written) {
     disk_ = snapshot::pages_in(sys::open_file(folder_.scratch_disk(), O_RDONLY));
     if (written) disk_.unchanged = sys::subtract(disk_.extents, *written);
     names_ = sys::read_file_if_exists(folder_.names()).value_or("");
+  }
+
+  // In place of that, where disks share blocks.
+  void clone_disk() {
+    folder_.clone_disk(moment_, parent_moment());
+    names_ = sys::read_file_if_exists(folder_.names()).value_or("");
+    reads_clone_ = true;
   }
 
   void open_memory(engine::Capture capture) {
@@ -64,15 +74,11 @@ class Saving {
       memory_ = memory_baseline_->set_aside(
           *memory_, fits ? sys::make_memory_file("changes") : sys::make_temporary_file(folder_.path));
     }
-    sys::Fd copy = sys::make_temporary_file(folder_.path);
-    if (sys::try_clone(sys::open_file(folder_.scratch_disk(), O_RDONLY).get(), copy.get())) {
-      disk_.read = sys::reader_of(std::move(copy));
-    } else {
-      disk_ = disk_baseline_->set_aside(disk_, std::move(copy));
-    }
+    if (!reads_clone_) disk_ = disk_baseline_->set_aside(disk_, sys::make_temporary_file(folder_.path));
   }
 
-  model::Stored store(std::string moment) {
+  model::Stored store() {
+    if (reads_clone_) open_clone();
     snapshot::Saver saver(chunks_, *hold_);
     snapshot::Manifest manifest;
     if (memory_) {
@@ -82,11 +88,19 @@ class Saving {
     manifest.disk = saver.save_disk(disk_, *disk_baseline_);
     if (!names_.empty()) manifest.files[snapshot::kNamesFile] = saver.save_file(names_);
     model::Stored stored{saver.finish(manifest, origin_), std::move(hold_)};
-    stored.state.moment = std::move(moment);
+    stored.state.moment = moment_;
     return stored;
   }
 
  private:
+  void open_clone() {
+    sys::Fd clone = sys::open_file(folder_.disk_at(moment_), O_RDONLY);
+    const sys::Fd earlier(::open(folder_.disk_at(parent_moment()).c_str(), O_RDONLY | O_CLOEXEC));
+    const sys::Extents unchanged = earlier ? sys::shared_extents(earlier, clone) : sys::Extents();
+    disk_ = snapshot::pages_in(std::move(clone));
+    disk_.unchanged = unchanged;
+  }
+
   Storage& storage_;
   model::SaveRequest request_;
   VmFolder folder_;
@@ -98,6 +112,8 @@ class Saving {
   std::optional<snapshot::Baseline> memory_baseline_;
   snapshot::Pages disk_;
   std::optional<snapshot::Pages> memory_;
+  std::string moment_ = sys::random_hex(8);
+  bool reads_clone_ = false;
   std::string devices_;
   std::string names_;
 };
@@ -126,18 +142,19 @@ Task<model::Stored> save_vm(Storage& storage, Vm& vm, const model::Sandbox& sand
   engine::Capture capture;
   if (request.with_memory) capture = co_await vm.capture(size);
   if (!request.with_memory) co_await vm.pause(Vm::Link::kept);
-  const std::string moment = sys::random_hex(8);
-  const std::string parent_moment = sandbox.saved ? sandbox.saved->moment : "";
   std::optional<sys::Extents> written;
-  if (saving.trusts_disk_marks()) written = co_await vm.machine().disk_writes_since(parent_moment, size);
-  co_await vm.machine().mark_disk(moment, parent_moment);
+  if (!storage.disks_share_blocks) {
+    written = co_await vm.machine().disk_writes_since(saving.parent_moment(), size);
+    co_await vm.machine().mark_disk(saving.moment(), saving.parent_moment());
+  }
   co_await storage.saving.workers.run([&] {
-    saving.open_disk(written);
+    if (storage.disks_share_blocks) saving.clone_disk();
+    if (!storage.disks_share_blocks) saving.open_disk(written);
     saving.open_memory(std::move(capture));
     if (thaw) saving.set_aside();
   });
   if (thaw) co_await thaw();
-  co_return co_await storage.saving.workers.run([&] { return saving.store(moment); });
+  co_return co_await storage.saving.workers.run([&] { return saving.store(); });
 }
 
 Task<model::Stored> save_dormant(Storage& storage, const model::Sandbox& sandbox,
@@ -149,7 +166,7 @@ Task<model::Stored> save_dormant(Storage& storage, const model::Sandbox& sandbox
     co_return co_await storage.bulk.run([&] {
       saving.prepare();
       saving.open_disk(std::nullopt);
-      return saving.store(sys::random_hex(8));
+      return saving.store();
     });
   }
   if (request.standalone)

@@ -5,6 +5,7 @@
 #include "image/ext4.h"
 #include "image/kernel.h"
 #include "jail/cgroup.h"
+#include "sys/extents.h"
 #include "sys/ids.h"
 
 namespace paddock::node {
@@ -18,6 +19,18 @@ constexpr Duration kGreetingPatience = 500ms;
 constexpr Duration kExplanationPatience = 35s;
 
 }  // namespace
+
+void VmFolder::sync_disk() const {
+  for (const fs::path& file : {scratch_disk(), path, path.parent_path()}) sys::sync_path(file);
+}
+
+void VmFolder::clone_disk(const std::string& moment, const std::string& keep) const {
+  for (const fs::path& file : fs::directory_iterator(path)) {
+    if (file.extension() == disk_at(moment).extension() && file.stem() != keep) fs::remove(file);
+  }
+  sys::copy_with_room(sys::open_file(scratch_disk(), O_RDONLY),
+                      sys::open_file(disk_at(moment), O_WRONLY | O_CREAT));
+}
 
 Vm::Vm(Host& host, std::string id)
     : host_(host),

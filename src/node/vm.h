@@ -28,6 +28,12 @@ struct VmFolder {
 
   fs::path scratch_disk() const { return path / "scratch.ext4"; }
   fs::path names() const { return path / "names"; }
+  // Where disks share blocks: a clone of the disk at a snapshot's moment, which shows what has changed since.
+  fs::path disk_at(const std::string& moment) const { return path / (moment + ".moment"); }
+  // Makes that clone, and removes all earlier ones but `keep`. It blocks.
+  void clone_disk(const std::string& moment, const std::string& keep) const;
+  // Makes the disk durable, with its name. It blocks.
+  void sync_disk() const;
   // Where the image that the VM maps differs from its booted template.
   fs::path overlay() const { return path / "overlay.extents"; }
 };

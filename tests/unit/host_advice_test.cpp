@@ -33,8 +33,8 @@ TEST(HostAdvice, NamesEachSettingThatIsWrongAndNoOther) {
       {"kernel console", "proc/sys/kernel/printk", "4\t4\t1\t7\n", "7\t4\t1\t7\n"},
   };
   for (const auto& c : cases) {
-    EXPECT_EQ(advice_for({{c.path(), c.good}}), std::vector<std::string>()) << c.name;
-    EXPECT_EQ(advice_for({{c.path(), c.bad}}), std::vector{c.name});
+    EXPECT_EQ(advice_for({{c.path, c.good}}), std::vector<std::string>()) << c.name;
+    EXPECT_EQ(advice_for({{c.path, c.bad}}), std::vector{c.name});
   }
 }
 

@@ -92,6 +92,13 @@ def test_snapshots_of_a_disk_that_shares_its_blocks_are_right(mount, own_server,
         expected = fill(sandbox, "data", 1, at_mib=turn)
         history.append((mark(sandbox, turn).checkpoint(), (expected, (str(turn), str(turn)))))
 
+    fill(sandbox, "unchanged", 16)
+    sandbox.checkpoint()
+    io = Path(f"/proc/{server.process.pid}/io")
+    before = int(io.read_text().split()[1])
+    sandbox.checkpoint(memory=False)
+    assert int(io.read_text().split()[1]) - before < 8 * MIB
+
     expected = fill(sandbox, "data", 1, at_mib=3)
     mark(sandbox, "last").act("suspend")
     server.stop()  # The disk that was kept goes with it.
