@@ -165,8 +165,7 @@ Task<> Action::stop() {
     saved = disk_only.state;
   }
   if (operation_.kind == OperationKind::stop_sandbox && model::has_vm(sandbox_.state))
-    co_await commons_.node.flush(sandbox_.id);
-
+    co_await sys::on_failure(commons_.node.flush(sandbox_.id), put_back());
   Task<> committing = commit_dormant(SandboxState::stopped, std::move(saved), has_machine);
   co_await sys::on_failure(std::move(committing), put_back());
   co_await retire(sandbox_, SandboxState::stopped);

@@ -4,30 +4,13 @@
 
 namespace paddock::control {
 
-struct SandboxUpdate {
-  std::optional<model::Metadata> metadata;
-  std::optional<model::NetworkPolicy> network;
-  std::optional<std::string> if_network_revision;
-  std::optional<model::IdlePolicy> idle;
-  std::optional<model::Resources> resources;
-};
-BOOST_DESCRIBE_STRUCT(SandboxUpdate, (), (metadata, network, if_network_revision, idle, resources))
-
-std::string revision_of(const model::NetworkPolicy& policy);
-
-struct NewTimeout {
-  std::int64_t timeout_ms = 0;
-  std::optional<Time> expires_at;
-};
-BOOST_DESCRIBE_STRUCT(NewTimeout, (), (timeout_ms, expires_at))
-
 template <class Record>
 struct Page {
   std::vector<Record> records;
   bool more = false;
 };
 
-// Creates sandboxes, changes their settings, and deletes them. None of this waits in a sandbox's queue.
+// Creates, lists and deletes sandboxes, and records their failures.
 class Sandboxes {
  public:
   explicit Sandboxes(Commons& commons) : commons_(commons), tasks_(commons.loop) {}
@@ -42,12 +25,6 @@ class Sandboxes {
   Task<OperationStatus> remove(const model::IdempotencyKey& key, const std::string& sandbox_id);
   // If `still_due` says so once nothing else can change the sandbox.
   Task<> remove_when(const Presence& presence, model::Cause cause, const std::function<bool()>& still_due);
-  // It is finished when this returns, and a new policy holds for connections that are open.
-  Task<OperationStatus> update(const model::IdempotencyKey& key, const std::string& sandbox_id,
-                               SandboxUpdate update);
-  // Also restarts the idle clock.
-  Task<NewTimeout> set_timeout(const model::IdempotencyKey& key, const std::string& sandbox_id,
-                               std::int64_t timeout_ms);
 
   Task<model::Sandbox> get(const std::string& tenant, const std::string& sandbox_id);
   // May end before `limit`, to bound its size.
@@ -63,10 +40,6 @@ class Sandboxes {
   Task<std::string> request_remove(const model::IdempotencyKey& key, const std::string& sandbox_id);
   Task<std::string> begin_remove(model::Sandbox sandbox, model::Operation operation, store::Changes changes);
   Task<> finish_remove(std::shared_ptr<Running> running, std::optional<model::Sandbox> sandbox);
-  Task<std::string> apply_update(const model::IdempotencyKey& key, const std::string& sandbox_id,
-                                 SandboxUpdate update);
-  Task<std::string> apply_timeout(const model::IdempotencyKey& key, const std::string& sandbox_id,
-                                  std::int64_t timeout_ms);
   Task<> follow_failures();
   Task<> record_failure(model::SandboxFailure failure);
 

@@ -8,6 +8,7 @@
 #include "control/secrets.h"
 #include "control/snapshots.h"
 #include "control/timers.h"
+#include "control/updates.h"
 
 namespace paddock::control {
 
@@ -26,6 +27,7 @@ struct Services {
         housekeeping(loop, settings, records, machine, operations),
         commons{loop, settings, records, machine, loans, roster, operations, housekeeping},
         sandboxes(commons),
+        updates(commons),
         lifecycle(commons),
         timers(commons, sandboxes, lifecycle),
         snapshots(commons),
@@ -47,6 +49,7 @@ struct Services {
   Housekeeping housekeeping;
   Commons commons;
   Sandboxes sandboxes;
+  Updates updates;
   Lifecycle lifecycle;
   Timers timers;
   Snapshots snapshots;

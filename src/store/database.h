@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -12,6 +13,9 @@ namespace paddock::store {
 
 using Value = std::variant<std::monostate, std::int64_t, std::string>;
 using Row = std::vector<Value>;
+
+inline Value column(Time time) { return time.time_since_epoch().count(); }
+inline Value column(const std::optional<std::string>& text) { return text ? Value(*text) : Value(); }
 
 // `sql` is a literal, in what SQLite and PostgreSQL share, with parameters $1, $2 and so on.
 struct Statement {

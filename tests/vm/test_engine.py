@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, ENGINE, PATIENCE, Home, Sandbox, is_alive, proc_status, real_cache, wait_until
+from harness import ENGINE, PATIENCE, Home, Sandbox, is_alive, proc_status, real_cache, wait_until
 
 pytestmark = pytest.mark.engine
 on_kvm = pytest.mark.skipif(ENGINE == "qemu-emulated", reason="needs KVM; ./dev lab has it")

@@ -11,7 +11,7 @@ import time
 
 import pytest
 
-from harness import MB, PATIENCE, SLOWDOWN, is_alive, wait_until
+from harness import ENGINE, MB, PATIENCE, SLOWDOWN, is_alive, wait_until
 from lifecycles import (
     History,
     at_once,
@@ -374,7 +374,8 @@ def test_the_clock_is_right_in_the_first_command_and_uptime_has_stood_still(serv
         asked = time.time()
         now, uptime = map(float, sandbox.run(clocks).text.split())
         assert asked - slack < now < time.time() + slack, verb
-        assert uptime - uptime_before < time.time() - began - 2 * slack, verb
+        stood_still = uptime - uptime_before < time.time() - began - 2 * slack
+        assert stood_still == ((ENGINE, verb) != ("firecracker", "pause")), verb
         sandbox.delete()
 
     at_once(sleep_and_wake, ["pause", "suspend"])

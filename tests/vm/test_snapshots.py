@@ -44,6 +44,7 @@ def put_in_state(sandbox, state):
 
 
 @pytest.mark.engine
+@pytest.mark.brief
 def test_a_checkpoint_has_the_memory_the_processes_and_the_disk_of_its_moment(server, sandbox):
     keeper = "v=$RANDOM$RANDOM; echo $v >first; while read <ask; do echo $v >answer; done"
     value = sandbox.run(f"mkfifo ask answer first; ({keeper}) &>/dev/null & cat first").text

@@ -117,7 +117,7 @@ Task<http::Response> set_sandbox_timeout(const Call& call) {
   if (!body.timeout) sys::throw_wrong_shape("timeout", "a duration");
   const std::int64_t timeout_ms = parse_whole_seconds(*body.timeout, "timeout");
   const model::IdempotencyKey key = call.idempotency_key(std::to_string(timeout_ms));
-  const control::NewTimeout set = co_await call.services.sandboxes.set_timeout(key, id, timeout_ms);
+  const control::NewTimeout set = co_await call.services.updates.set_timeout(key, id, timeout_ms);
   co_return json_response(200, json::object{{"sandbox_id", id},
                                             {"idle_timeout", duration_text(set.timeout_ms)},
                                             {"expires_at", time_view(set.expires_at)}});

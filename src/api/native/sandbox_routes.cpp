@@ -105,7 +105,7 @@ Task<http::Response> update_sandbox(const Call& call) {
   const std::string id = call.sandbox_id();
   control::SandboxUpdate update = parse_update(co_await call.json_body(), call.request.headers);
   const model::IdempotencyKey key = call.idempotency_key(sys::encode(update));
-  co_return accepted(co_await call.services.sandboxes.update(key, id, std::move(update)));
+  co_return accepted(co_await call.services.updates.update(key, id, std::move(update)));
 }
 
 Task<http::Response> delete_sandbox(const Call& call) {
