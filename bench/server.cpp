@@ -99,7 +99,7 @@ Task<> Server::remove(std::string sandbox_id) {
 }
 
 Task<json::value> Server::act(std::string sandbox_id, std::string verb, json::value body) {
-  return finish(api_.request("POST", cli::sandbox_path(sandbox_id) + ":" + verb, body));
+  co_return co_await finish(api_.request("POST", cli::sandbox_path(sandbox_id) + ":" + verb, body));
 }
 
 Task<std::string> Server::create_with(json::object fields) {

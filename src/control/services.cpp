@@ -14,7 +14,7 @@ Task<> Services::start() {
   co_await egress_log.start();
   co_await sandboxes.start();
   // Deletes last, as each waits for its sandbox's queue to drain.
-  std::vector<model::Operation> unfinished = co_await store.unfinished_operations();
+  const std::vector<model::Operation> unfinished = co_await store.unfinished_operations();
   for (const model::Operation& operation : unfinished) {
     if (operation.order) co_await lifecycle.take_up(operation);
   }

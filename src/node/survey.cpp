@@ -76,7 +76,8 @@ model::StorageSurvey survey_storage(Storage& storage, const blob::Holds::Collect
   std::set<std::string> needed_pins;
   for (const model::Needs& need : needs) needed_pins.insert(need.pins.begin(), need.pins.end());
   survey_pins(storage.pins, collection, needed_pins, removal, survey);
-  ::malloc_trim(0);  // This follows all work on snapshots, whose threads would each keep their buffers.
+  // This follows all work on snapshots, whose threads would each keep their buffers.
+  static_cast<void>(::malloc_trim(0));
   if (removal == Removal::garbage) return survey;
 
   const Settings& settings = storage.host.settings;

@@ -147,7 +147,7 @@ Task<std::shared_ptr<const BootSnapshot>> Templates::load(model::Size size, Entr
     snapshot->origin = {.size = size,
                         .template_digest = snapshot->image.manifest.digest,
                         .image = pin_name_of(snapshot->image),
-                        .boot = pin_name_of_entry(folder).value()};
+                        .boot = pin_name_of_entry(folder)};
     snapshot->devices = std::make_shared<const sys::Fd>(
         sys::make_sealed_file(kDevicesFile, sys::read_file(folder / kDevicesFile)));
     snapshot->scratch_disk = sys::open_file(folder / kScratchFile, O_RDONLY);

@@ -1,7 +1,5 @@
 #include "snapshot/archive.h"
 
-#include <cstring>
-
 #include "blob/compression.h"
 #include "sys/workers.h"
 
@@ -34,7 +32,7 @@ std::string bytes_of(const Head& head) {
 template <class Head>
 Head head_of(std::string_view bytes) {
   Head head{};
-  std::memcpy(&head, bytes.data(), sizeof head);
+  bytes.copy(reinterpret_cast<char*>(&head), sizeof head);
   return head;
 }
 

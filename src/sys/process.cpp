@@ -70,7 +70,7 @@ bool Process::is_running() const {
 Duration Process::cpu_time() const {
   clockid_t clock{};
   timespec used{};
-  if (::clock_getcpuclockid(pid_, &clock) == 0) ::clock_gettime(clock, &used);
+  if (::clock_getcpuclockid(pid_, &clock) != 0 || ::clock_gettime(clock, &used) != 0) return {};
   return used.tv_sec * 1s + used.tv_nsec * 1ns;
 }
 

@@ -52,8 +52,7 @@ using Image = std::map<std::uint64_t, std::uint32_t>;
 
 std::string page_of(std::uint32_t seed) {
   std::string page(kPageSize, '\0');
-  std::minstd_rand random(seed);
-  if (seed != 0) std::generate_n(page.begin(), 64, random);
+  if (seed != 0) std::generate_n(page.begin(), 64, std::minstd_rand(seed));
   return page;
 }
 
@@ -167,6 +166,7 @@ TEST(Snapshots, EachReadsBackWhateverIsSavedOrCollectedAfterIt) {
       if (!kept.empty() && pick(0, 1) == 0) kept.erase(kept.begin());
       kept[parent] = {memory, disk};
       std::vector<std::string> names;
+      names.reserve(kept.size());
       for (const auto& [name, images] : kept) names.push_back(name);
       shelf.collect(names);
     }

@@ -57,7 +57,8 @@ Task<http::Response> list_operation_events(const Call& call) {
                           .after_sequence = sys::decode<std::int64_t>(paging.position().value_or("0"))};
   const bool wants_stream = call.request.headers.lists("accept", http::kEventStreamType);
   if (wants_stream)
-    query.after_sequence = std::max<std::int64_t>(query.after_sequence, last_event_id(call.request));
+    query.after_sequence =
+        std::max(query.after_sequence, static_cast<std::int64_t>(last_event_id(call.request)));
   query.limit = static_cast<std::int64_t>(paging.limit()) + 1;
   std::vector<model::Event> events = co_await call.services.operations.events(query, Clock::now());
   if (wants_stream) co_return history_response(call, query, operation.completed_at && events.empty());
