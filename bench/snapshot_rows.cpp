@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <thread>
@@ -91,7 +92,7 @@ class BareSubject {
 };
 
 struct SaveSamples {
-  Samples suspend, wake, cold_wake, checkpoint, small_checkpoint, bare_save, bare_load;
+  Samples suspend, wake, cold_wake, checkpoint, small_checkpoint, bare_save, bare_load, plain_write;
   std::uint64_t bytes = 0;
   std::uint64_t small_bytes = 0;
   std::uint64_t bare_bytes = 0;
@@ -136,6 +137,20 @@ Task<> save_and_wake(Server& server, SaveSamples& samples) {
   co_await let_disk_settle();
   samples.cold_wake.add(co_await time_wake(server, id));
   co_await server.clear();
+}
+
+// The least that any durable save of so many bytes could take.
+Task<> write_plainly(Bench& bench, SaveSamples& samples) {
+  const std::string block = sys::random_bytes(kMiB);
+  const fs::path path = bench.host.settings.machines_folder / "plain";
+  co_await let_disk_settle();
+  const Deadline start = Clock::now();
+  const sys::Fd file = sys::open_file(path, O_WRONLY | O_CREAT);
+  for (std::uint64_t written = 0; written < samples.bytes; written += kMiB)
+    sys::write_all(file.get(), block, "a file");
+  sys::sync_path(path);
+  samples.plain_write.add(Clock::now() - start);
+  fs::remove(path);
 }
 
 Task<> measure_long_history(Bench& bench) {
@@ -274,10 +289,13 @@ Task<> measure_saving(Bench& bench) {
   for (int round = 0; round < kSaveRounds; ++round) {
     co_await save_and_load_bare(bench, samples);
     co_await save_and_wake(bench.server, samples);
+    co_await write_plainly(bench, samples);
   }
   Report& report = bench.report;
   report.faster("Suspend until durable; beside the VMM's own save", samples.suspend, samples.bare_save, 4);
   report.within("Bytes stored by that", "MiB", mib(samples.bytes), mib(samples.bare_bytes), 0.1);
+  report.faster("For scale: writing as many to one file, synced", samples.plain_write, samples.bare_save,
+                std::nullopt);
   report.faster("A second checkpoint, with as much changed again", samples.checkpoint, samples.bare_save, 4);
   report.faster("A checkpoint after one `echo`", samples.small_checkpoint, samples.bare_save, 4);
   report.within("Bytes stored by that", "MiB", mib(samples.small_bytes), mib(samples.bare_bytes), 0.1);

@@ -68,8 +68,8 @@ void add_idle_options(CLI::App& command, IdleOptions& options) {
       ->needs(idle);
 }
 
-void add_from_disk(CLI::App& command, bool& from_disk) {
-  command.add_flag("--from-disk", from_disk, "Boot from the saved disk, without the saved memory");
+CLI::Option* add_from_disk(CLI::App& command, bool& from_disk) {
+  return command.add_flag("--from-disk", from_disk, "Boot from the saved disk, without the saved memory");
 }
 
 void add_sandbox_options(CLI::App& command, SandboxOptions& options) {
@@ -79,7 +79,7 @@ void add_sandbox_options(CLI::App& command, SandboxOptions& options) {
   command.add_option("--snapshot", options.snapshot, "A snapshot to start from instead")
       ->type_name("ID")
       ->excludes(from_template);
-  add_from_disk(command, options.from_disk);
+  add_from_disk(command, options.from_disk)->needs("--snapshot");
   command.add_option("--name", options.name, "A label for listings");
   command.add_option("--cpus", options.cpus, "Virtual CPUs (2)")->type_name("N");
   add_size(command, "--memory", options.memory_mib, "Memory (1G)");
