@@ -56,6 +56,7 @@ void link_or_copy(const fs::path& from, const fs::path& to) {
 
 Pins::Pins(fs::path folder, fs::path cache_folder)
     : folder_(std::move(folder)), cache_folder_(std::move(cache_folder)) {
+  sys::make_private_directory(folder_);
   for (const fs::path& entry : list_if_exists(folder_)) {
     if (entry.extension() == kPinDraftSuffix) fs::remove_all(entry);
   }
@@ -87,10 +88,7 @@ fs::path Pins::locate(const std::optional<std::string>& name) const {
       .with("reason", "template_missing");
 }
 
-fs::path Pins::new_draft() const {
-  sys::make_private_directory(folder_);
-  return folder_ / (sys::random_hex(8) + kPinDraftSuffix);
-}
+fs::path Pins::new_draft() const { return folder_ / (sys::random_hex(8) + kPinDraftSuffix); }
 
 void Pins::publish(const fs::path& draft, const std::string& name) const {
   sys::sync_tree(draft);

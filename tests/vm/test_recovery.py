@@ -192,6 +192,7 @@ def test_delete_leaves_no_process_descriptor_namespace_or_file(own_server):
         descriptors = [target.split(":")[0] for target in server.descriptors()]
         return descriptors, server.children(), sorted(server.home.rglob("*")), server.status()
 
+    wait_until(lambda: not any((server.home / "pins").iterdir()), "its template to be let go")
     time.sleep(0.2)  # For the last request's connection to close.
     before = traces()
     sandboxes = [server.create() for _ in range(3)]
