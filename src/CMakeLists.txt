@@ -1,17 +1,17 @@
 paddock_embed(image/base_setup.sh)
-paddock_embed(api/native/openapi.json)
+paddock_embed_folder(api/native/openapi *.json)
 paddock_embed_folder(egress/selftest *.py)
 
 # The files of these folders that need neither the event loop nor shared libraries. The agent is built from
 # them too, as a static program.
 set(portable_sources
-    sys/error.cpp sys/fd.cpp sys/files.cpp sys/ids.cpp sys/json.cpp
+    sys/error.cpp sys/fd.cpp sys/files.cpp sys/ids.cpp sys/json.cpp sys/tree.cpp
     link/channel.cpp link/endpoint.cpp link/protocol.cpp link/wire.cpp)
 
-paddock_layer(sys APART sys/asio.cpp sys/log.cpp LINKS OpenSSL::Crypto spdlog::spdlog)
+paddock_layer(sys APART sys/asio.cpp sys/log.cpp LINKS OpenSSL::Crypto spdlog::spdlog LibArchive::LibArchive)
 target_link_libraries(paddock_sys PUBLIC Boost::json fmt::fmt Threads::Threads)
 paddock_layer(model USES sys LINKS ${IDN2} ${PSL})
-paddock_layer(http USES sys LINKS Boost::url OpenSSL::SSL ${NGHTTP2})
+paddock_layer(http USES sys LINKS Boost::url OpenSSL::SSL ${NGHTTP2} ${WSLAY})
 paddock_layer(link USES model sys LINKS ${NGHTTP2})
 paddock_layer(jail USES sys LINKS ${SECCOMP})
 paddock_layer(blob USES sys LINKS ${ZSTD})
@@ -26,7 +26,13 @@ paddock_layer(node USES engine egress snapshot image blob jail link model sys)
 paddock_layer(control USES store model sys)
 paddock_layer(api USES control store http model sys)
 paddock_layer(cli USES api control node engine egress image jail store http model sys
-              APART cli/options.cpp WITHOUT cli/main.cpp LINKS CLI11::CLI11 tomlplusplus::tomlplusplus)
+              WITHOUT cli/main.cpp LINKS CLI11::CLI11 tomlplusplus::tomlplusplus)
+# Two translation units, so that only one sees CLI11.
+get_target_property(cli_sources paddock_cli SOURCES)
+file(GLOB parser_sources cli/parser/*.cpp)
+set_source_files_properties(${cli_sources} PROPERTIES UNITY_GROUP commands)
+set_source_files_properties(${parser_sources} PROPERTIES UNITY_GROUP parser)
+set_target_properties(paddock_cli PROPERTIES UNITY_BUILD_MODE GROUP)
 target_compile_definitions(paddock_cli PRIVATE PADDOCK_VERSION="${PROJECT_VERSION}")
 
 add_executable(paddock cli/main.cpp)
@@ -38,6 +44,6 @@ get_target_property(guest_sources paddock_guest SOURCES)
 set_target_properties(paddock_guest PROPERTIES EXCLUDE_FROM_ALL ON)  # Only tests link it.
 add_executable(paddock-guest guest/main.cpp ${guest_sources} ${portable_sources})
 target_compile_definitions(paddock-guest PRIVATE FMT_HEADER_ONLY)
-target_link_libraries(paddock-guest PRIVATE Boost::json ${NGHTTP2})
+target_link_libraries(paddock-guest PRIVATE Boost::json ${NGHTTP2} ${ARCHIVE_STATIC} ${ZLIB_STATIC})
 target_link_options(paddock-guest PRIVATE -static -s)
 add_dependencies(paddock paddock-guest)

@@ -41,6 +41,12 @@ Task<int> execute(Context& context, SecretSet options);
 Task<int> execute(Context& context, SecretList options);
 Task<int> execute(Context& context, SecretRemove options);
 
+// tenant.cpp
+Task<int> execute(Context& context, TenantCommand options);
+
+// volume.cpp
+Task<int> execute(Context& context, VolumeCommand options);
+
 // doctor.cpp
 Task<int> execute(Context& context, Doctor options);
 

@@ -68,7 +68,7 @@ Config Config::parse(std::string_view text, const std::string& origin) {
   Config config;
   try {
     Setters setters = setters_for(config);
-    setters.merge(egress_setters(config));
+    for (const auto more : {egress_setters, tenant_setters, volume_setters}) setters.merge(more(config));
     apply_table(toml::parse(text), "", setters);
     finish_egress_settings(config);
   } catch (const Error& error) {

@@ -82,6 +82,7 @@ Task<> NewSandbox::create(const SandboxOptions& options) {
                           {"memory", !options.from_disk},
                           {"auto_lifecycle", sys::to_json(auto_lifecycle_from(options.idle))},
                           {"network_policy", policy},
+                          {"volume_mounts", volume_mounts_from(options.volumes)},
                           {"name", sys::to_json(options.name)},
                           {"env", environment_from(options.env)},
                           {"resources", json::object{{"vcpu", sys::to_json(options.cpus)},

@@ -5,7 +5,10 @@
 #include <variant>
 #include <vector>
 
-// The command line, parsed. Only options.cpp sees CLI11.
+#include "cli/tenant_options.h"
+#include "cli/volume_options.h"
+
+// The command line, parsed. Only parser/ sees CLI11.
 namespace paddock::cli {
 
 struct NetworkOptions {
@@ -29,6 +32,8 @@ struct SandboxOptions {
   std::vector<std::string> env;
   NetworkOptions network;
   IdleOptions idle;
+  std::vector<std::string> metadata;
+  std::vector<std::string> volumes;
   std::optional<std::string> snapshot;
   bool from_disk = false;
 };
@@ -60,6 +65,8 @@ struct Exec {
 };
 
 struct List {
+  std::vector<std::string> states;
+  std::vector<std::string> metadata;
   bool json = false;
 };
 
@@ -213,7 +220,7 @@ struct Exit {
 using Invocation =
     std::variant<Exit, Run, Serve, Create, Exec, List, Inspect, Remove, ActionCommand, SnapshotCommand,
                  SetupXfs, EgressLog, EgressShow, EgressEdit, EgressSet, EgressProfiles, EgressSelftest,
-                 SecretSet, SecretList, SecretRemove, Env, Doctor>;
+                 SecretSet, SecretList, SecretRemove, TenantCommand, VolumeCommand, Env, Doctor>;
 
 Invocation parse_arguments(int argc, char** argv);
 

@@ -47,6 +47,8 @@ Setter optional_setting(std::optional<Value>& target, Make make) {
 }
 
 struct Config;
+Setters tenant_setters(Config& config);
+Setters volume_setters(Config& config);
 Setters egress_setters(Config& config);
 // What can be checked only when all is read.
 void finish_egress_settings(Config& config);

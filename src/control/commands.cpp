@@ -145,14 +145,14 @@ Task<std::unique_ptr<model::ProcessStream>> Commands::attach(const model::Sessio
     throw Error(ErrorKind::busy, "another client is attached to {}", session.id);
   }
   const std::shared_ptr<Presence> presence = roster_.find(session.tenant, session.sandbox_id);
-  const std::shared_ptr<model::Processes> guest = co_await lifecycle_.reach(presence, Use::command);
+  const std::shared_ptr<model::Guest> guest = co_await lifecycle_.reach(presence, Use::command);
   model::AttachRequest request{.process_id = session.id, .start = session.pending, .after_seq = after_seq};
   std::unique_ptr<model::ProcessStream> stream = co_await guest->attach(std::move(request));
   co_return std::make_unique<Attachment>(store_, session, presence, std::move(exclusive), std::move(stream));
 }
 
-Task<std::shared_ptr<model::Processes>> Commands::processes(const std::string& tenant,
-                                                            const std::string& sandbox_id, Use use) {
+Task<std::shared_ptr<model::Guest>> Commands::processes(const std::string& tenant,
+                                                        const std::string& sandbox_id, Use use) {
   const std::shared_ptr<Presence> presence = roster_.find(tenant, sandbox_id);
   co_return co_await lifecycle_.reach(presence, use);
 }

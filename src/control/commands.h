@@ -27,8 +27,8 @@ class Commands {
   // One reader at a time. It gets the output after the chunk numbered `after_seq`.
   Task<std::unique_ptr<model::ProcessStream>> attach(const model::Session& session, std::uint64_t after_seq);
 
-  Task<std::shared_ptr<model::Processes>> processes(const std::string& tenant, const std::string& sandbox_id,
-                                                    Use use);
+  Task<std::shared_ptr<model::Guest>> processes(const std::string& tenant, const std::string& sandbox_id,
+                                                Use use);
 
  private:
   class Attachment;

@@ -3,6 +3,8 @@
 #include "control/housekeeping.h"
 #include "control/roster.h"
 #include "control/settings.h"
+#include "control/tenants.h"
+#include "control/volumes.h"
 
 namespace paddock::control {
 
@@ -16,6 +18,8 @@ struct Commons {
   Roster& roster;
   Operations& operations;
   Housekeeping& housekeeping;
+  Tenants& tenants;
+  Volumes& volumes;
 };
 
 }  // namespace paddock::control

@@ -223,10 +223,10 @@ Task<> Lifecycle::admit(const std::shared_ptr<Presence>& presence, Use use) {
   }
 }
 
-Task<std::shared_ptr<model::Processes>> Lifecycle::reach(const std::shared_ptr<Presence>& presence, Use use) {
+Task<std::shared_ptr<model::Guest>> Lifecycle::reach(const std::shared_ptr<Presence>& presence, Use use) {
   for (const Deadline deadline = after(kWakePatience);;) {
     co_await admit(presence, use);
-    if (takes_work(presence->shown_state())) co_return co_await commons_.node.processes(presence->id);
+    if (takes_work(presence->shown_state())) co_return co_await commons_.node.guest(presence->id);
     if (presence->queue.empty()) continue;
     const std::shared_ptr<Running> first = presence->queue.front();
     const bool changed = co_await presence->changed.wait(deadline);

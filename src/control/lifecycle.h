@@ -23,7 +23,7 @@ class Lifecycle {
   // Counts as activity. Throws unless the sandbox runs, will run, or can be woken by this use, as it then is.
   Task<> admit(const std::shared_ptr<Presence>& presence, Use use);
   // The same, and waits a while for it to run.
-  Task<std::shared_ptr<model::Processes>> reach(const std::shared_ptr<Presence>& presence, Use use);
+  Task<std::shared_ptr<model::Guest>> reach(const std::shared_ptr<Presence>& presence, Use use);
 
  private:
   using Running = Operations::Running;

@@ -30,6 +30,11 @@ Task<Roster::Locked> Roster::lock(const std::string& tenant, const std::string& 
   co_return locked;
 }
 
+std::shared_ptr<Presence> Roster::find_anywhere(const std::string& sandbox_id) const {
+  const auto found = present_.find(sandbox_id);
+  return found == present_.end() ? nullptr : found->second;
+}
+
 bool Roster::runs(const std::string& tenant, const std::string& sandbox_id) const {
   const auto found = present_.find(sandbox_id);
   return found != present_.end() && found->second->tenant == tenant &&

@@ -22,7 +22,7 @@ struct Presence {
   std::optional<model::SnapshotSchedule> schedule;
 
   model::Activity activity;  // Stored with the record's next change.
-  std::size_t streams = 0;   // Clients that are attached to its commands.
+  std::size_t streams = 0;   // Clients that are attached to its commands, or moving files.
   // Its actions, in order. The first is being carried out.
   std::deque<std::shared_ptr<Operations::Running>> queue;
   std::optional<model::SandboxState> transition;
@@ -58,6 +58,8 @@ class Roster {
   Task<sys::KeyedMutex::Guard> lock_id(const std::string& sandbox_id, Deadline deadline) {
     return locks_.lock(sandbox_id, deadline);
   }
+  // For a request that names a sandbox and no tenant. Null if there is none.
+  std::shared_ptr<Presence> find_anywhere(const std::string& sandbox_id) const;
   bool runs(const std::string& tenant, const std::string& sandbox_id) const;
   // With the state that it is passing through.
   model::Sandbox as_shown(model::Sandbox sandbox) const;

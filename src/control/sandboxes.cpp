@@ -92,6 +92,7 @@ Task<std::string> Sandboxes::begin_create(const model::IdempotencyKey& key, mode
   const auto guard = co_await commons_.roster.lock_id(sandbox.id, after(kLockPatience));
   store::Changes changes;
   if (sandbox.request.snapshot_id) changes.require(co_await inherit_from_snapshot(sandbox));
+  co_await commons_.volumes.resolve(sandbox, changes);
   const model::NetworkPolicy none;
   SecretLoans::Receipts receipts =
       co_await commons_.loans.lend(sandbox.tenant, sandbox.request.network, none);

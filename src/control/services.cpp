@@ -11,6 +11,8 @@ Task<> Services::start() {
   co_await store.commit(std::move(changes), store::Durability::process);
   const std::optional<std::string> secret = co_await store.find_setting(name);
   signing_secret = secret.value();
+  co_await tenants.start();
+  co_await volumes.start();
   co_await egress_log.start();
   co_await sandboxes.start();
   // Deletes last, as each waits for its sandbox's queue to drain.
@@ -32,6 +34,8 @@ Task<> Services::stop() {
   co_await sandboxes.stop();
   co_await egress_log.stop();
   co_await loans.stop();
+  co_await volumes.stop();
+  co_await tenants.stop();
 }
 
 }  // namespace paddock::control

@@ -25,7 +25,9 @@ struct Services {
         roster(records),
         operations(records, machine),
         housekeeping(loop, settings, records, machine, operations),
-        commons{loop, settings, records, machine, loans, roster, operations, housekeeping},
+        commons{loop, settings, records, machine, loans, roster, operations, housekeeping, tenants, volumes},
+        tenants(commons),
+        volumes(commons),
         sandboxes(commons),
         updates(commons),
         lifecycle(commons),
@@ -48,6 +50,8 @@ struct Services {
   Operations operations;
   Housekeeping housekeeping;
   Commons commons;
+  Tenants tenants;
+  Volumes volumes;
   Sandboxes sandboxes;
   Updates updates;
   Lifecycle lifecycle;

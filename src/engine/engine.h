@@ -92,6 +92,8 @@ class Machine {
 
   // The end of what the guest has written to its console. Throws if the VMM itself does not answer.
   virtual Task<std::string> console() = 0;
+  // As far as that has been read, which after a failure is to its end.
+  virtual std::string known_console() const = 0;
 
   // Returns when the machine can no longer run, with the reason.
   virtual Task<model::Failure> wait_for_failure() = 0;

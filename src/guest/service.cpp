@@ -13,8 +13,11 @@ void Service::accept(const std::shared_ptr<link::Channel>& channel) {
     const auto caller = weak.lock();
     if (caller->closed()) return;
     try {
-      while (auto message = caller->receive()) messages->push_back(std::move(*message));
-      if (messages->size() < expected) return;
+      while (messages->size() < expected) {
+        auto message = caller->receive();
+        if (!message) return;
+        messages->push_back(std::move(*message));
+      }
       caller->on_change = nullptr;
       dispatch(caller, std::move(*messages));
     } catch (const Error& error) {
@@ -65,6 +68,8 @@ void Service::dispatch(const std::shared_ptr<link::Channel>& channel, std::vecto
   } else if (name == method::kInput) {
     const auto request = sys::decode<model::InputRequest>(payload);
     processes_.find(request.process_id).input().write(channel, request, std::move(messages.at(1).payload));
+  } else if (name.starts_with("volume/")) {
+    volumes_.accept(channel, payload);
   } else if (name == method::kPing) {
     link::send_reply(*channel, link::Nothing{});
   } else if (name == method::kActivity) {

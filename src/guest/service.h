@@ -6,6 +6,7 @@
 
 #include "guest/process_table.h"
 #include "guest/trust.h"
+#include "guest/volumes.h"
 #include "link/protocol.h"
 
 namespace paddock::guest {
@@ -13,7 +14,7 @@ namespace paddock::guest {
 // Answers the calls that link/protocol.h lists.
 class Service {
  public:
-  explicit Service(Poller& poller) : processes_(poller) {}
+  explicit Service(Poller& poller) : processes_(poller), volumes_(poller) {}
 
   void accept(const std::shared_ptr<link::Channel>& channel);
 
@@ -22,6 +23,7 @@ class Service {
   void dispatch(const std::shared_ptr<link::Channel>& channel, std::vector<link::Message> messages);
 
   ProcessTable processes_;
+  Volumes volumes_;
   Trust trust_;
   std::string sandbox_id_;
 };

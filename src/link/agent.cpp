@@ -8,18 +8,6 @@ namespace {
 constexpr Duration kAnswerPatience = 30s;
 constexpr std::size_t kMaxOwnOutput = 64 * kKiB;
 
-Error no_answer() { return {ErrorKind::timed_out, "the guest did not answer in time"}; }
-
-template <class Reply>
-Task<Reply> await_reply(Call& call, Deadline deadline) {
-  const std::optional<Message> message = co_await call.receive(deadline);
-  if (!message) throw no_answer();
-  co_return call.decode([&] {
-    if (message->type != MessageType::reply) throw Error(ErrorKind::protocol, "a message that is no reply");
-    return sys::decode<Reply>(message->payload);
-  });
-}
-
 class AttachedProcess final : public model::ProcessStream {
  public:
   AttachedProcess(std::shared_ptr<Connection> connection, const model::AttachRequest& request)
@@ -114,7 +102,8 @@ Task<> Agent::signal(model::SignalRequest request) {
 }
 
 Task<> Agent::write_input(model::InputRequest request, std::string data) {
-  Call call(connection_, method::kInput, sys::encode(request), data);
+  Call call(connection_, method::kInput, sys::encode(request), Call::Input::streamed);
+  call.send(MessageType::input, data);
   co_await await_reply<Nothing>(call, after(kAnswerPatience));
 }
 

@@ -9,7 +9,7 @@
 namespace paddock::link {
 
 // The guest's agent, as the host calls it.
-class Agent final : public model::Processes {
+class Agent final : public model::Guest {
  public:
   explicit Agent(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {}
 

@@ -13,7 +13,19 @@ namespace paddock::link {
 
 class Endpoint;
 
-enum class MessageType : std::uint8_t { request = 1, reply, error, input, started, gap, out, err, exit };
+enum class MessageType : std::uint8_t {
+  request = 1,
+  reply,
+  error,
+  input,
+  started,
+  gap,
+  out,
+  err,
+  exit,
+  data,
+  end
+};
 
 struct Message {
   MessageType type{};

@@ -7,6 +7,7 @@ namespace {
 
 // Bounds what a guest that never answers can make the host hold.
 constexpr std::size_t kMaxCalls = 1024;
+constexpr std::size_t kMaxUnsentInput = 256 * kKiB;
 
 }  // namespace
 
@@ -73,7 +74,7 @@ void Connection::close(const Error& reason) {
 }
 
 Call::Call(std::shared_ptr<Connection> connection, std::string_view method, std::string_view request,
-           std::optional<std::string_view> input)
+           Input input)
     : connection_(std::move(connection)) {
   if (connection_->closed_) throw Error(*connection_->closed_);
   if (connection_->endpoint_.open_channels() >= kMaxCalls) {
@@ -82,8 +83,7 @@ Call::Call(std::shared_ptr<Connection> connection, std::string_view method, std:
   channel_ = connection_->endpoint_.open(method);
   channel_->on_change = [this] { changed_.notify(); };
   channel_->send(MessageType::request, request);
-  if (input) channel_->send(MessageType::input, *input);
-  channel_->finish();
+  if (input == Input::none) channel_->finish();
   connection_->flush();
 }
 
@@ -109,6 +109,19 @@ Task<std::optional<Message>> Call::receive(Deadline deadline) {
     if (!changed) co_return std::nullopt;
   }
 }
+
+void Call::send(MessageType type, std::string_view payload) {
+  channel_->send(type, payload);
+  connection_->flush();
+}
+
+Task<> Call::wait_for_room(Deadline deadline) {
+  while (channel_->unsent() > kMaxUnsentInput) co_await changed_.wait_for("the guest to read", deadline);
+  if (connection_->closed_) throw Error(*connection_->closed_);
+  if (channel_->closed()) throw Error(ErrorKind::unavailable, "the guest takes no more input");
+}
+
+Error no_answer() { return {ErrorKind::timed_out, "the guest did not answer in time"}; }
 
 Error Call::violation(const Error& cause) {
   connection_->report_violation(cause);

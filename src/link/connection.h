@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "link/endpoint.h"
+#include "sys/json.h"
 #include "sys/stream.h"
 
 namespace paddock::link {
@@ -40,14 +41,21 @@ class Connection {
 // One call to the agent, which is abandoned with this object.
 class Call {
  public:
+  enum class Input : std::uint8_t { none, streamed };
+
   Call(std::shared_ptr<Connection> connection, std::string_view method, std::string_view request,
-       std::optional<std::string_view> input = std::nullopt);
+       Input input = Input::none);
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call();
 
   // Empty if nothing came by the deadline. Throws the agent's error, or the reason that the link closed.
   Task<std::optional<Message>> receive(Deadline deadline);
+
+  // Only with streamed input. It is queued, however much is waiting.
+  void send(MessageType type, std::string_view payload);
+  // Until little of that is left. Throws if the call has ended.
+  Task<> wait_for_room(Deadline deadline);
 
   // Runs a decoder on what the guest sent. If it throws, the guest has broken the protocol.
   template <class Decoder>
@@ -67,5 +75,17 @@ class Call {
   sys::Event changed_;
   unsigned received_ = 0;
 };
+
+Error no_answer();
+
+template <class Reply>
+Task<Reply> await_reply(Call& call, Deadline deadline) {
+  const std::optional<Message> message = co_await call.receive(deadline);
+  if (!message) throw no_answer();
+  co_return call.decode([&] {
+    if (message->type != MessageType::reply) throw Error(ErrorKind::protocol, "a message that is no reply");
+    return sys::decode<Reply>(message->payload);
+  });
+}
 
 }  // namespace paddock::link

@@ -5,30 +5,11 @@
 #include <string>
 #include <vector>
 
+#include "model/guest.h"
 #include "model/operation.h"
 #include "sys/task.h"
 
 namespace paddock::model {
-
-// One reader's view of a process. While it exists and is not read, the process waits to write.
-class ProcessStream {
- public:
-  virtual ~ProcessStream() = default;
-  // Empty if nothing happened by the deadline. `ProcessExit` comes last.
-  virtual Task<std::optional<ProcessEvent>> next(Deadline deadline) = 0;
-};
-
-// The processes of one sandbox. Everything that comes back is the guest's word.
-class Processes {
- public:
-  virtual ~Processes() = default;
-  virtual Task<std::unique_ptr<ProcessStream>> attach(AttachRequest request) = 0;
-  virtual Task<ProcessPage> list(ProcessQuery query) = 0;
-  virtual Task<ProcessInfo> get(std::string process_id) = 0;
-  virtual Task<> signal(SignalRequest request) = 0;
-  // Returns when the process's pipe has taken all of `data`.
-  virtual Task<> write_input(InputRequest request, std::string data) = 0;
-};
 
 struct StartReport {
   Placement placement;
@@ -118,8 +99,10 @@ class Node {
   virtual Task<> retire(Sandbox sandbox, SandboxState state) = 0;
 
   // Waits for a sandbox that is still starting.
-  virtual Task<std::shared_ptr<Processes>> processes(std::string sandbox_id) = 0;
+  virtual Task<std::shared_ptr<Guest>> guest(std::string sandbox_id) = 0;
 
+  // The end of what its kernel has written to the console.
+  virtual Task<std::string> console(std::string sandbox_id) = 0;
   virtual Task<GuestActivity> activity(std::string sandbox_id, bool with_commands) = 0;
   virtual Task<SandboxFailure> next_failure() = 0;
 

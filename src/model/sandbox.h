@@ -10,6 +10,7 @@
 #include "model/network.h"
 #include "model/snapshot.h"
 #include "model/storage.h"
+#include "model/volume.h"
 #include "sys/json.h"
 
 namespace paddock::model {
@@ -29,11 +30,13 @@ struct SandboxRequest {
   Resources resources;
   NetworkPolicy network;
   IdlePolicy idle;
+  std::vector<VolumeMount> mounts;
   std::optional<std::string> snapshot_id;  // To begin from, in place of the template.
   bool with_memory = true;                 // Of that snapshot.
 };
 BOOST_DESCRIBE_STRUCT(SandboxRequest, (),
-                      (template_ref, name, env, metadata, resources, network, idle, snapshot_id, with_memory))
+                      (template_ref, name, env, metadata, resources, network, idle, mounts, snapshot_id,
+                       with_memory))
 
 // Why an operation was begun.
 enum class Cause : std::uint8_t { requested, idle, access, schedule, expiry };

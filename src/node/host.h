@@ -12,6 +12,7 @@ struct Settings {
   fs::path machines_folder;
   fs::path blobs_folder;
   fs::path pins_folder;
+  fs::path volumes_folder;
   fs::path cache_folder;
   fs::path agent_program;
 

@@ -192,11 +192,16 @@ Task<std::string> LocalNode::progress(std::string sandbox_id) {
   co_return resident == residents_.end() ? "" : templates_.progress(resident->second->record().size);
 }
 
-Task<std::shared_ptr<model::Processes>> LocalNode::processes(std::string sandbox_id) {
+Task<std::shared_ptr<model::Guest>> LocalNode::guest(std::string sandbox_id) {
   const std::shared_ptr<Resident> resident = find(sandbox_id);
-  std::shared_ptr<model::Processes> agent = co_await resident->processes(after(kRequestStartPatience));
+  std::shared_ptr<model::Guest> agent = co_await resident->guest(after(kRequestStartPatience));
   pool_.make_way();
   co_return agent;
+}
+
+Task<std::string> LocalNode::console(std::string sandbox_id) {
+  const std::shared_ptr<Resident> resident = find(sandbox_id);
+  co_return co_await resident->console();
 }
 
 Task<model::GuestActivity> LocalNode::activity(std::string sandbox_id, bool with_commands) {

@@ -24,7 +24,8 @@ class LocalNode final : public model::Node {
   Task<model::StartReport> wait_until_started(std::string sandbox_id, Deadline deadline) override;
   Task<std::string> progress(std::string sandbox_id) override;
   Task<> retire(model::Sandbox sandbox, model::SandboxState state) override;
-  Task<std::shared_ptr<model::Processes>> processes(std::string sandbox_id) override;
+  Task<std::shared_ptr<model::Guest>> guest(std::string sandbox_id) override;
+  Task<std::string> console(std::string sandbox_id) override;
   Task<model::GuestActivity> activity(std::string sandbox_id, bool with_commands) override;
   Task<model::SandboxFailure> next_failure() override;
   Task<> pause(std::string sandbox_id) override;

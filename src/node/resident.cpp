@@ -149,7 +149,7 @@ Task<> Resident::tell_changes() {
   while (changes_told_ != changes_ && !vm_->is_paused() && !vm_->failure()) co_await identify();
 }
 
-Task<std::shared_ptr<model::Processes>> Resident::processes(Deadline deadline) {
+Task<std::shared_ptr<model::Guest>> Resident::guest(Deadline deadline) {
   const model::StartReport report = co_await wait_until_started(deadline);
   if (report.failure) throw model::not_running(record_.id, SandboxState::failed, report.failure);
   // It stands still for a capture, and then needs its clock set.
@@ -160,6 +160,12 @@ Task<std::shared_ptr<model::Processes>> Resident::processes(Deadline deadline) {
   }
   if (changes_told_ != changes_) co_await identify();
   co_return vm_->agent();
+}
+
+Task<std::string> Resident::console() {
+  if (record_.failure) co_return vm_->last_console();
+  const sys::Semaphore::Permit turn = co_await use_machine();
+  co_return co_await vm_->machine().console();
 }
 
 Task<model::GuestActivity> Resident::activity(bool with_commands) {

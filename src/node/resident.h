@@ -28,7 +28,8 @@ class Resident {
   Task<model::StartReport> wait_until_started(Deadline deadline);
 
   void update(const model::Sandbox& record);
-  Task<std::shared_ptr<model::Processes>> processes(Deadline deadline);
+  Task<std::shared_ptr<model::Guest>> guest(Deadline deadline);
+  Task<std::string> console();
   Task<model::GuestActivity> activity(bool with_commands);
 
   Task<> pause();

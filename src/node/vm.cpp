@@ -234,6 +234,7 @@ Task<> Vm::end_machine(model::SandboxState state) {
   co_await cut_link();
   co_await supervision_.stop();
   if (!machine_) machine_ = engine::adopt_machine(host_.loop, host_.workers, folder_.path);
+  if (machine_) last_console_ = machine_->known_console();
   if (machine_) co_await sys::shield(machine_->kill());
   machine_.reset();
   co_await tap_.close();

@@ -88,6 +88,8 @@ class Vm {
   void set_sandbox_id(std::string sandbox_id) { sandbox_id_ = std::move(sandbox_id); }
   const std::optional<model::Failure>& failure() const { return failure_; }
   void fail(model::Failure failure);
+  // As it was when the VMM was ended.
+  const std::string& last_console() const { return last_console_; }
   // Returns whether it has failed.
   Task<bool> wait_for_failure(Deadline deadline);
 
@@ -124,6 +126,7 @@ class Vm {
   bool paused_ = false;
   std::uint64_t pauses_ = 0;  // And resumes.
   std::optional<model::Failure> failure_;
+  std::string last_console_;
   sys::Event failed_;
   std::optional<sys::TaskGroup> link_;
   sys::TaskGroup supervision_;

@@ -79,7 +79,7 @@ Changes& Changes::keep_newest_rolling(const model::Sandbox& sandbox, std::int64_
 
 Changes& Changes::add(const model::Session& session) {
   return append(
-      {.sql = "INSERT INTO sessions SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9 FROM sandboxes "
+      {.sql = "INSERT INTO sessions SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, NULL, NULL FROM sandboxes "
               "WHERE id = $3 AND tenant = $2 AND state <> 'deleting'",
        .parameters = {session.id, session.tenant, session.sandbox_id, sys::encode(session.pending),
                       session.token_hash, column(session.token_expires_at), column(session.created_at),

@@ -43,9 +43,11 @@ class Changes {
   // Removes a bounded number of sessions and keys that have expired, and of operations that ended long ago.
   Changes& purge(Time now, Time operations_before);
 
+  // For the changes that have files of their own in this folder.
+  Changes& append(Statement statement);
+
  private:
   friend class Store;
-  Changes& append(Statement statement);
 
   std::vector<Statement> statements_;
 };

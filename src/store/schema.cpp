@@ -1,5 +1,7 @@
 #include "store/schema.h"
 
+#include "store/tenants.h"
+#include "store/volumes.h"
 #include "sys/text.h"
 
 namespace paddock::store {
@@ -7,7 +9,7 @@ namespace {
 
 // Entry i takes version i to i + 1. A released entry never changes. Times are microseconds since 1970,
 // and a `body` is the record's JSON.
-constexpr std::array<std::string_view, 3> kMigrations{R"(
+constexpr std::array<std::string_view, 6> kMigrations{R"(
   CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 
   CREATE TABLE api_keys (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, hash TEXT NOT NULL UNIQUE);
@@ -49,7 +51,12 @@ constexpr std::array<std::string_view, 3> kMigrations{R"(
   CREATE TABLE events (sandbox_id TEXT NOT NULL, position BIGINT NOT NULL, tenant TEXT NOT NULL,
                        operation_id TEXT, sequence BIGINT NOT NULL, body TEXT NOT NULL);
   CREATE INDEX events_by_sandbox ON events (sandbox_id, position);
-  CREATE INDEX events_by_age ON events (position))"};
+  CREATE INDEX events_by_age ON events (position))",
+                                                      R"(
+  ALTER TABLE sessions ADD COLUMN target TEXT;
+  ALTER TABLE sessions ADD COLUMN revoked_at BIGINT;
+  CREATE TABLE ports (sandbox_id TEXT NOT NULL, port BIGINT NOT NULL, body TEXT NOT NULL,
+                      PRIMARY KEY (sandbox_id, port)))", kTenantTables, kVolumeTables};
 
 }  // namespace
 

@@ -1,17 +1,9 @@
 #include "store/store.h"
 
+#include "store/select.h"
+
 namespace paddock::store {
 namespace {
-
-Time time_of(const Value& value) { return Time(Time::duration(std::get<std::int64_t>(value))); }
-const std::string& text_of(const Value& value) { return std::get<std::string>(value); }
-
-std::string first_text(const Row& row) { return text_of(row.at(0)); }
-
-template <class Record>
-Record from_body(const Row& row) {
-  return sys::decode<Record>(text_of(row.at(0)));
-}
 
 model::Session session_from(const Row& row) {
   model::Session session{.id = text_of(row.at(0)),
@@ -35,23 +27,6 @@ model::Event event_from(const Row& row) {
 }
 
 RememberedRequest request_from(const Row& row) { return {text_of(row.at(0)), text_of(row.at(1))}; }
-
-template <class Record>
-Task<std::vector<Record>> select_all(Database& database, Record (*convert)(const Row&), Statement statement) {
-  const std::vector<Row> rows = co_await database.query(std::move(statement));
-  std::vector<Record> records;
-  records.reserve(rows.size());
-  for (const Row& row : rows) records.push_back(convert(row));
-  co_return records;
-}
-
-template <class Record>
-Task<std::optional<Record>> select_one(Database& database, Record (*convert)(const Row&),
-                                       Statement statement) {
-  const std::vector<Row> rows = co_await database.query(std::move(statement));
-  if (rows.empty()) co_return std::nullopt;
-  co_return convert(rows[0]);
-}
 
 }  // namespace
 

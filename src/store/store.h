@@ -52,6 +52,9 @@ class Store {
  public:
   explicit Store(Database& database) : database_(database) {}
 
+  // For the queries that have files of their own.
+  Database& database() { return database_; }
+
   // False if a change's condition does not hold, where `commit` throws.
   Task<bool> try_commit(Changes changes, Durability durability);
   Task<> commit(Changes changes, Durability durability);

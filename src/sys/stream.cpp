@@ -1,5 +1,7 @@
 #include "sys/stream.h"
 
+#include <sys/socket.h>
+
 #include <array>
 
 #include <boost/asio/posix/basic_stream_descriptor.hpp>
@@ -54,6 +56,8 @@ Task<> Stream::write(std::string_view data, Deadline deadline) {
     if (!data.empty()) co_await writable(deadline);
   }
 }
+
+void Stream::end_output() { ::shutdown(fd(), SHUT_WR); }
 
 Task<> Stream::readable(Deadline deadline) { return ready(false, deadline); }
 Task<> Stream::writable(Deadline deadline) { return ready(true, deadline); }

@@ -45,7 +45,7 @@ trap 'rm -rf "$work"' EXIT
 files=$work/files
 mkdir -p "$files"/{build,cache/images,src/api/native,src/egress,tmp}
 cp -r "$root/tests" "$files"
-cp "$root/src/api/native/openapi.json" "$files/src/api/native"
+cp -r "$root/src/api/native/openapi" "$files/src/api/native"
 cp -r "$root/src/egress/selftest" "$files/src/egress"
 cp "$build"/{paddock,paddock-guest,fault-injector.so} "$files/build"
 [[ ! -f $build/paddock-bench ]] || cp "$build/paddock-bench" "$files/build"

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "api/native/openapi.json.h"
+#include "api/native/openapi.h"
 #include "support.h"
 
 namespace paddock::test {
@@ -17,7 +17,7 @@ TEST(OpenApi, DocumentsExactlyTheRoutesAndTheirCredentials) {
   }
 
   std::set<std::string> documented;
-  const json::value document = sys::parse_json(embedded::openapi_json);
+  const json::value& document = api::native::openapi_document();
   for (const auto& path : document.at("paths").as_object()) {
     for (const auto& operation : path.value().as_object()) {
       std::string method = operation.key();

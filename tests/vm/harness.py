@@ -17,12 +17,21 @@ import jsonschema
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("PADDOCK_TEST_BUILD", ROOT / "build"))
 PADDOCK = BUILD / "paddock"
-OPENAPI = json.loads((ROOT / "src/api/native/openapi.json").read_text())
 # Generous, since guests are emulated and the machine may be busy. No test measures speed.
 SLOWDOWN = int(os.environ.get("PADDOCK_TEST_SLOWDOWN", 1))
 PATIENCE = 120 * SLOWDOWN
 ENGINE = os.environ.get("PADDOCK_TEST_ENGINE", "qemu-emulated")
 MB = 1_000_000
+
+
+def merged(parts):
+    if not isinstance(parts[0], dict):
+        return parts[-1]
+    keys = dict.fromkeys(key for part in parts for key in part)
+    return {key: merged([part[key] for part in parts if key in part]) for key in keys}
+
+
+OPENAPI = merged([json.loads(f.read_text()) for f in sorted(ROOT.glob("src/api/native/openapi/*.json"))])
 
 
 def wait_until(condition, what, seconds=120):

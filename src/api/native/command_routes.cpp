@@ -2,9 +2,9 @@
 
 #include "api/native/errors.h"
 #include "api/native/event_stream.h"
+#include "api/native/guest_routes.h"
 #include "api/native/idle_policy.h"
 #include "api/native/paging.h"
-#include "api/native/routes.h"
 #include "api/native/views.h"
 #include "http/sse.h"
 #include "sys/text.h"
@@ -58,7 +58,7 @@ std::string process_id(const Call& call) {
   return id;
 }
 
-Task<std::shared_ptr<model::Processes>> processes_of(const Call& call) {
+Task<std::shared_ptr<model::Guest>> processes_of(const Call& call) {
   const std::string sandbox_id = call.sandbox_id();
   const control::Use use =
       call.query_flag("wake").value_or(true) ? control::Use::access : control::Use::follow_up;

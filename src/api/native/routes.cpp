@@ -2,6 +2,9 @@
 
 #include <array>
 
+#include "api/native/guest_routes.h"
+#include "api/native/volume_routes.h"
+
 namespace paddock::api::native {
 
 namespace {
@@ -54,13 +57,6 @@ std::span<const Route> routes() {
       {"POST", "/v1/storage:prune", api_key, prune_storage},
       {"GET", "/v1/operations/{operation_id}/events", api_key, list_operation_events},
       {"GET", "/v1/operations/{operation_id}", api_key, get_operation},
-      {"POST", "/v1/sandboxes/{sandbox_id}/commands", api_key, create_command},
-      {"GET", "/v1/sandboxes/{sandbox_id}/processes", api_key, list_processes},
-      {"GET", "/v1/sandboxes/{sandbox_id}/processes/{process_id}", api_key, get_process},
-      {"POST", "/v1/sandboxes/{sandbox_id}/processes/{process_id}:kill", api_key, kill_process},
-      {"POST", "/v1/sandboxes/{sandbox_id}/processes/{process_id}:signal", api_key, signal_process},
-      {"POST", "/v1/sandboxes/{sandbox_id}/processes/{process_id}:input", api_key, write_process_input},
-      {"GET", "/v1/sessions/{session_id}/events", attach_token, stream_session_events},
       {"GET", "/v1/sandboxes/{sandbox_id}/network-policy", api_key, get_network_policy},
       {"GET", "/v1/sandboxes/{sandbox_id}/egress-log", api_key, get_sandbox_egress_log},
       {"GET", "/v1/egress-log", api_key, get_egress_log},
@@ -76,7 +72,14 @@ std::span<const Route> routes() {
       {"GET", "/openapi.json", none, get_openapi},
       {"GET", "/openapi-full.json", api_key, get_openapi},
   });
-  return kRoutes;
+  static const std::vector<Route> all = [] {
+    std::vector<Route> joined;
+    for (const std::span<const Route> part :
+         {std::span<const Route>(kRoutes), guest_routes(), volume_routes()})
+      joined.insert(joined.end(), part.begin(), part.end());
+    return joined;
+  }();
+  return all;
 }
 
 }  // namespace paddock::api::native

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "api/native/call.h"
+#include "model/tenant.h"
 
 namespace paddock::api::native {
 
@@ -14,9 +15,11 @@ struct Route {
   std::string_view path;
   Credential credential;
   Task<http::Response> (*handle)(const Call&);
+  std::optional<model::Role>
+      role{};  // The least that a key needs. Unset: viewer to GET, and otherwise member.
 };
 
-// Exactly the operations of openapi.json.
+// Exactly the operations of the OpenAPI document.
 std::span<const Route> routes();
 
 // sandbox_routes.cpp
@@ -51,15 +54,6 @@ Task<http::Response> export_snapshot(const Call& call);
 Task<http::Response> import_snapshot(const Call& call);
 Task<http::Response> get_storage(const Call& call);
 Task<http::Response> prune_storage(const Call& call);
-
-// command_routes.cpp
-Task<http::Response> create_command(const Call& call);
-Task<http::Response> stream_session_events(const Call& call);
-Task<http::Response> list_processes(const Call& call);
-Task<http::Response> get_process(const Call& call);
-Task<http::Response> kill_process(const Call& call);
-Task<http::Response> signal_process(const Call& call);
-Task<http::Response> write_process_input(const Call& call);
 
 // egress_routes.cpp
 Task<http::Response> get_network_policy(const Call& call);

@@ -4,6 +4,7 @@
 #include "api/native/paging.h"
 #include "api/native/routes.h"
 #include "api/native/views.h"
+#include "api/native/volume_routes.h"
 #include "sys/ids.h"
 #include "sys/text.h"
 
@@ -77,10 +78,6 @@ model::SandboxRequest parse_sandbox_request(const json::value& source) {
   if (body.runtime && std::ranges::find(kRuntimes, *body.runtime) == kRuntimes.end()) {
     sys::throw_wrong_shape("runtime", "a known runtime, such as \"fc\",");
   }
-  // Ignoring it would break a promise that the client relies on.
-  if (!body.volume_mounts.is_null())
-    throw Error(ErrorKind::invalid, "this server does not support `volume_mounts`")
-        .with("field", "volume_mounts");
   return {.template_ref = template_ref,
           .name = std::move(body.name),
           .env = std::move(body.env),
@@ -89,6 +86,7 @@ model::SandboxRequest parse_sandbox_request(const json::value& source) {
           .network = body.network_policy.is_null() ? model::NetworkPolicy()
                                                    : parse_network_policy(body.network_policy),
           .idle = parse_idle_fields(source).value_or(model::IdlePolicy()),
+          .mounts = parse_volume_mounts(body.volume_mounts),
           .snapshot_id = std::move(body.snapshot_id),
           .with_memory = body.memory};
 }

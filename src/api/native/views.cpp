@@ -2,6 +2,7 @@
 
 #include "api/native/errors.h"
 #include "api/native/idle_policy.h"
+#include "api/native/volume_routes.h"
 
 namespace paddock::api::native {
 namespace {
@@ -93,6 +94,7 @@ json::object view(const model::Sandbox& sandbox) {
       {"template_digest", sys::to_json(sandbox.placement.origin.template_digest)},
       {"resources", sys::to_json(sandbox.request.resources)},
       {"metadata", sys::to_json(sandbox.request.metadata)},
+      {"volume_mounts", mounts_view(sandbox.request.mounts)},
       {"expires_at", due ? time_view(due->at) : json::value()},
       {"idle_timeout", timeout != nullptr ? json::value(duration_text(timeout->after_ms)) : json::value()},
       {"idle_action", timeout != nullptr ? json::value(action_name(timeout->action)) : json::value()},

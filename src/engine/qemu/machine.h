@@ -40,6 +40,7 @@ class QemuMachine final : public Machine {
   Task<bool> mark_disk(std::string name, std::string keep) override;
   Task<std::optional<sys::Extents>> disk_writes_since(std::string mark, model::Size size) override;
   Task<std::string> console() override;
+  std::string known_console() const override { return console_; }
   Task<model::Failure> wait_for_failure() override;
   Task<> kill() override;
   Task<> release() override;

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include "cli/options.h"
+
+namespace paddock::cli {
+
+// Its options live as long as the parser, and become `chosen` if it is the one named.
+template <class Options>
+std::pair<CLI::App&, Options&> add_command(CLI::App& parent, const char* name, const char* summary,
+                                           Invocation& chosen) {
+  const auto options = std::make_shared<Options>();
+  return {*parent.add_subcommand(name, summary)->final_callback([options, &chosen] { chosen = *options; }),
+          *options};
+}
+
+// Only for its subcommands.
+CLI::App& add_group(CLI::App& parent, const char* name, const char* summary);
+
+// flags.cpp
+void add_size(CLI::App& command, const std::string& name, std::optional<std::uint64_t>& mib,
+              const char* help);
+void add_env(CLI::App& command, std::vector<std::string>& env);
+void add_network_options(CLI::App& command, NetworkOptions& options);
+std::string check_duration(const std::string& text);
+void add_idle_options(CLI::App& command, IdleOptions& options);
+CLI::Option* add_from_disk(CLI::App& command, bool& from_disk);
+void add_sandbox_options(CLI::App& command, SandboxOptions& options);
+void add_command_options(CLI::App& command, CommandOptions& options);
+
+// lifecycle.cpp
+void add_state_commands(CLI::App& app, Invocation& chosen);
+void add_copy_commands(CLI::App& app, Invocation& chosen);
+void add_snapshot_commands(CLI::App& group, Invocation& chosen);
+void add_disk_commands(CLI::App& app, Invocation& chosen);
+
+// egress.cpp
+void add_egress_commands(CLI::App& group, Invocation& chosen);
+void add_secret_commands(CLI::App& group, Invocation& chosen);
+
+// tenants.cpp
+void add_tenant_commands(CLI::App& app, Invocation& chosen);
+
+// volumes.cpp
+void add_volume_commands(CLI::App& app, Invocation& chosen);
+
+}  // namespace paddock::cli

@@ -1,0 +1,7 @@
+#include "cli/parser/parser.h"
+
+namespace paddock::cli {
+
+void add_tenant_commands(CLI::App& /*app*/, Invocation& /*chosen*/) {}
+
+}  // namespace paddock::cli

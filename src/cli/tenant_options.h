@@ -1,0 +1,10 @@
+#pragma once
+
+#include <variant>
+
+namespace paddock::cli {
+
+struct KeyList {};
+using TenantCommand = std::variant<KeyList>;
+
+}  // namespace paddock::cli

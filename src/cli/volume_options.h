@@ -1,0 +1,10 @@
+#pragma once
+
+#include <variant>
+
+namespace paddock::cli {
+
+struct VolumeList {};
+using VolumeCommand = std::variant<VolumeList>;
+
+}  // namespace paddock::cli

@@ -1,0 +1,24 @@
+#include "sys/duplex.h"
+
+namespace paddock::sys {
+namespace {
+
+constexpr Duration kStalledPeerPatience = 1h;
+constexpr Duration kQuietPeerPatience = 24h;
+
+Task<> copy_to_end(Duplex& from, std::string bytes, Duplex& to) {
+  for (std::size_t count = 1; count > 0;) {
+    if (!bytes.empty()) co_await to.write(bytes, after(kStalledPeerPatience));
+    bytes.clear();
+    count = co_await from.read(bytes, after(kQuietPeerPatience));
+  }
+  to.end_output();
+}
+
+}  // namespace
+
+Task<> splice(Duplex& a, std::string early, Duplex& b) {
+  return together(copy_to_end(a, std::move(early), b), copy_to_end(b, "", a));
+}
+
+}  // namespace paddock::sys
