@@ -1,5 +1,5 @@
 # Each folder of src/ is a library, and may use only folders in later rows. docs/architecture.md has the table.
-set(PADDOCK_ROWS "cli" "api" "control" "node" "engine,egress,snapshot,image,guest" "link,jail,blob,store"
+set(PADDOCK_ROWS "cli" "api" "control" "node" "engine,egress,snapshot,image,volume,guest" "link,jail,blob,store"
                  "model,http" "sys")
 
 function(paddock_folders_below folder result)

@@ -6,7 +6,7 @@ paddock_embed_folder(egress/selftest *.py)
 # them too, as a static program.
 set(portable_sources
     sys/error.cpp sys/fd.cpp sys/files.cpp sys/ids.cpp sys/json.cpp sys/tree.cpp
-    link/channel.cpp link/endpoint.cpp link/protocol.cpp link/wire.cpp)
+    link/channel.cpp link/endpoint.cpp link/protocol.cpp link/volume_protocol.cpp link/wire.cpp)
 
 paddock_layer(sys APART sys/asio.cpp sys/log.cpp LINKS OpenSSL::Crypto spdlog::spdlog LibArchive::LibArchive)
 target_link_libraries(paddock_sys PUBLIC Boost::json fmt::fmt Threads::Threads)
@@ -21,11 +21,12 @@ paddock_layer(egress USES jail http model sys
               LINKS Boost::url OpenSSL::Crypto ZLIB::ZLIB ${CARES} ${LDNS} ${PSL} APART egress/gateway/dns_message.cpp egress/selftest.cpp)
 paddock_layer(snapshot USES blob model sys)
 paddock_layer(image USES sys LINKS LibArchive::LibArchive ${EXT2FS} ${COM_ERR})
-paddock_layer(guest USES link model sys WITHOUT guest/main.cpp)
-paddock_layer(node USES engine egress snapshot image blob jail link model sys)
+paddock_layer(volume USES jail link sys)
+paddock_layer(guest USES link model sys LINKS ${FUSE_STATIC} WITHOUT guest/main.cpp)
+paddock_layer(node USES engine egress snapshot image volume blob jail link model sys)
 paddock_layer(control USES store model sys)
 paddock_layer(api USES control store http model sys)
-paddock_layer(cli USES api control node engine egress image jail store http model sys
+paddock_layer(cli USES api control node engine egress image volume jail store http model sys
               WITHOUT cli/main.cpp LINKS CLI11::CLI11 tomlplusplus::tomlplusplus)
 # Two translation units, so that only one sees CLI11.
 get_target_property(cli_sources paddock_cli SOURCES)
@@ -44,6 +45,6 @@ get_target_property(guest_sources paddock_guest SOURCES)
 set_target_properties(paddock_guest PROPERTIES EXCLUDE_FROM_ALL ON)  # Only tests link it.
 add_executable(paddock-guest guest/main.cpp ${guest_sources} ${portable_sources})
 target_compile_definitions(paddock-guest PRIVATE FMT_HEADER_ONLY)
-target_link_libraries(paddock-guest PRIVATE Boost::json ${NGHTTP2} ${ARCHIVE_STATIC} ${ZLIB_STATIC})
+target_link_libraries(paddock-guest PRIVATE Boost::json ${NGHTTP2} ${ARCHIVE_STATIC} ${ZLIB_STATIC} ${FUSE_STATIC})
 target_link_options(paddock-guest PRIVATE -static -s)
 add_dependencies(paddock paddock-guest)

@@ -9,6 +9,7 @@
 #include "egress/tap.h"
 #include "jail/jail.h"
 #include "sys/log.h"
+#include "volume/main.h"
 
 namespace paddock::cli {
 namespace {
@@ -45,6 +46,7 @@ int main(int argc, char** argv) {
   if (argc == 2 && argv[1] == paddock::jail::kHelperCommand) return paddock::jail::helper_main();
   if (argc == 2 && argv[1] == paddock::egress::kTapCommand) return paddock::egress::tap_helper_main();
   if (argc == 2 && argv[1] == paddock::egress::kGatewayCommand) return paddock::egress::gateway_main();
+  if (argc == 3 && argv[1] == paddock::volume::kServerCommand) return paddock::volume::server_main(argv[2]);
 
   int code = cli::kOwnFailure;
   std::optional<cli::Context> context;

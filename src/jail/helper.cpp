@@ -27,6 +27,9 @@ namespace {
 // A jail's uid is this plus its host pid, which no other live jail has, whichever server started it.
 // Distributions and container tools leave this range alone.
 constexpr uid_t kFirstJailUid = 0x7000'0000;
+// Lasting uids lie above those of all pids.
+constexpr uid_t kFirstLastingUid = kFirstJailUid + (1U << 22);
+constexpr uid_t kLastingUids = 1U << 27;
 
 // What a jail that shares the caller's uid calls that uid. Not root, so that exec grants nothing.
 constexpr uid_t kInnerUid = 65534;
@@ -86,8 +89,9 @@ struct Caller {
 [[noreturn]] void confine_and_exec(const HelperRequest& request, const Caller& caller, pid_t host_pid,
                                    const sys::Fd& report) {
   const Spec& spec = request.spec;
-  const std::optional<uid_t> own_uid =
-      caller.has_own_uids ? std::optional(kFirstJailUid + host_pid) : std::nullopt;
+  const uid_t uid =
+      spec.lasting_owner ? kFirstLastingUid + *spec.lasting_owner % kLastingUids : kFirstJailUid + host_pid;
+  const std::optional<uid_t> own_uid = caller.has_own_uids ? std::optional(uid) : std::nullopt;
   if (!own_uid) map_own_ids(caller.uid, caller.gid);
   // When the host runs out of memory, this dies before the server does.
   sys::write_file("/proc/self/oom_score_adj", "1000");

@@ -63,10 +63,13 @@ struct Spec {
   // A cgroup to make and start in, with the values of its control files.
   std::optional<std::string> cgroup;
   std::map<std::string, std::string> cgroup_limits;
+  // Where jails get a host uid each: this picks it, so that the next such jail owns the files that this one
+  // makes.
+  std::optional<std::uint32_t> lasting_owner;
 };
 BOOST_DESCRIBE_STRUCT(Spec, (),
                       (argv, mounts, syscalls, max_file_size, max_open_files, pid_file, dies_with_caller,
-                       shares_host_network, tap, run_folder_size, cgroup, cgroup_limits))
+                       shares_host_network, tap, run_folder_size, cgroup, cgroup_limits, lasting_owner))
 
 // The program's first descriptor after stdin, stdout and stderr.
 constexpr int kFirstFd = 3;

@@ -131,6 +131,12 @@ class Node {
   using NeedsReader = std::function<Task<std::vector<Needs>>()>;
   virtual Task<StorageSurvey> survey(const NeedsReader& read_needs, Removal removal) = 0;
 
+  // Both are durable on return, and a removal is safe to repeat.
+  virtual Task<> create_volume(Volume volume) = 0;
+  virtual Task<> remove_volume(std::string volume_id) = 0;
+  // The bytes that each has in use.
+  virtual Task<std::vector<std::uint64_t>> measure_volumes(std::vector<std::string> volume_ids) = 0;
+
   // These two take effect in the order of their calls, and at the latest by `settle_egress`.
   virtual Task<> update(Sandbox sandbox) = 0;  // Its network policy and its size.
   virtual Task<> set_secret(std::string tenant, std::string name, std::optional<SecretValue> secret) = 0;

@@ -55,7 +55,7 @@ struct Operation {
   std::string tenant;
   OperationKind kind = OperationKind::create_sandbox;
   OperationState state = OperationState::running;
-  std::string sandbox_id;
+  std::string sandbox_id;  // Or a volume's.
   Cause cause = Cause::requested;
   std::optional<Order> order;  // Until it ends.
   Time created_at;

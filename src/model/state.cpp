@@ -3,9 +3,9 @@
 namespace paddock::model {
 
 std::string verb_of(OperationKind kind) {
-  constexpr std::string_view kNoun = "_sandbox";
+  const std::string_view noun = is_of_volume(kind) ? "_volume" : "_sandbox";
   std::string name(sys::name_of(kind));
-  return name.erase(name.find(kNoun), kNoun.size());
+  return name.erase(name.find(noun), noun.size());
 }
 
 std::optional<Transition> transition_of(OperationKind kind, SandboxState from, bool with_memory) {

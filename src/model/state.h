@@ -46,11 +46,17 @@ enum class OperationKind : std::uint8_t {
   fork_sandbox,
   enable_sandbox_snapshots,
   disable_sandbox_snapshots,
+  create_volume,
+  delete_volume,
 };
 BOOST_DESCRIBE_ENUM(OperationKind, create_sandbox, update_sandbox, delete_sandbox, pause_sandbox,
                     resume_sandbox, suspend_sandbox, restore_sandbox, wake_sandbox, stop_sandbox,
                     start_sandbox, kill_sandbox, checkpoint_sandbox, rollback_sandbox, fork_sandbox,
-                    enable_sandbox_snapshots, disable_sandbox_snapshots)
+                    enable_sandbox_snapshots, disable_sandbox_snapshots, create_volume, delete_volume)
+
+inline bool is_of_volume(OperationKind kind) {
+  return kind == OperationKind::create_volume || kind == OperationKind::delete_volume;
+}
 
 // As in a route: "pause", "enable_snapshots".
 std::string verb_of(OperationKind kind);

@@ -23,8 +23,16 @@ struct Tally {
   }
 };
 
-enum class StorageKind : std::uint8_t { disks, kept_disks, snapshots, pinned_templates, cache, database };
-BOOST_DESCRIBE_ENUM(StorageKind, disks, kept_disks, snapshots, pinned_templates, cache, database)
+enum class StorageKind : std::uint8_t {
+  disks,
+  kept_disks,
+  snapshots,
+  pinned_templates,
+  cache,
+  volumes,
+  database
+};
+BOOST_DESCRIBE_ENUM(StorageKind, disks, kept_disks, snapshots, pinned_templates, cache, volumes, database)
 
 struct Reclaimable {
   StorageKind kind = StorageKind::snapshots;

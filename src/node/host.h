@@ -24,6 +24,7 @@ struct Settings {
   Duration unload_after = 5min;
   Duration guest_patience = 2min;
   Duration keep_disks_for = 15min;
+  std::uint32_t largest_volume_mib = 1U << 20;
   engine::RateLimits rate_limits;
   egress::Settings egress;
   std::optional<fs::path> authority_file;      // Unset: the gateways' authority lasts as long as the server.

@@ -25,10 +25,11 @@ LocalNode::LocalNode(Loop& loop, engine::Engine& engine, sys::Workers& workers, 
                                              host_.settings.memory_overcommit)),
       restores_(std::uint64_t{2} * std::max(1U, std::thread::hardware_concurrency())),
       gateways_(loop, workers, host_.settings.egress, host_.settings.authority_file),
+      volumes_(loop, host_.settings.volumes_folder),
       templates_(host_),
       pool_(storage_, templates_, gateways_.authority_pem()),
       kept_disks_(host_),
-      services_{storage_, gateways_,
+      services_{storage_, gateways_, volumes_,
                 [this](model::SandboxFailure failure) {
                   failures_.push_back(std::move(failure));
                   failure_added_.notify();
@@ -47,6 +48,7 @@ Task<> LocalNode::stop() {
   for (const auto& [id, prepared] : prepared_) co_await prepared.vm->release();  // A record may name it.
   co_await tasks_.stop();
   co_await gateways_.stop();
+  co_await volumes_.stop();
   co_await kept_disks_.stop();
   co_await sys::finally(pool_.stop(), templates_.stop());
   for (const auto& [id, resident] : residents) {
@@ -238,6 +240,7 @@ Task<> LocalNode::retire(model::Sandbox sandbox, SandboxState state) {
     co_await clear_machine(machine_id, keeps_disk);
   }
 
+  if (state != SandboxState::suspended && !sandbox.request.mounts.empty()) co_await leave_volumes(sandbox);
   if (state == SandboxState::suspended)
     kept_disks_.add(sandbox.id, sandbox.saved.value().manifest, machine_id);
   if (state != SandboxState::stopped || machine_id.empty()) co_return;

@@ -50,6 +50,11 @@ class LocalNode final : public model::Node {
   Task<std::shared_ptr<model::Upload>> import_snapshot(std::string tenant, model::Size largest) override;
   Task<model::StorageSurvey> survey(const NeedsReader& read_needs, model::Removal removal) override;
 
+  // local_node_volumes.cpp
+  Task<> create_volume(model::Volume volume) override;
+  Task<> remove_volume(std::string volume_id) override;
+  Task<std::vector<std::uint64_t>> measure_volumes(std::vector<std::string> volume_ids) override;
+
  private:
   // A VM that no record names yet.
   struct Prepared {
@@ -78,6 +83,8 @@ class LocalNode final : public model::Node {
   Task<> cast_children(const model::Sandbox& parent, std::vector<Vm*> vms,
                        std::vector<model::PreparedChild>& children);
   Task<> discard_all(std::vector<std::string> machine_ids);
+  // Its programs have ended for good.
+  Task<> leave_volumes(const model::Sandbox& sandbox);
 
   Host host_;
   Storage storage_;
@@ -85,6 +92,7 @@ class LocalNode final : public model::Node {
   sys::Semaphore memory_mib_;  // What may be promised to sandboxes.
   sys::Semaphore restores_;    // A burst takes turns on the CPUs, so that each restore meets its deadline.
   egress::Gateways gateways_;
+  volume::Servers volumes_;
   Templates templates_;
   WarmPool pool_;
   KeptDisks kept_disks_;

@@ -1,6 +1,7 @@
 #include "node/resident.h"
 
 #include "model/network_rules.h"
+#include "node/mounts.h"
 #include "sys/log.h"
 
 namespace paddock::node {
@@ -73,6 +74,7 @@ Task<> Resident::pin_soon() {
 Task<> Resident::awaken(bool connections_are_lost) {
   if (vm_->is_paused()) co_await vm_->resume();
   co_await identify(connections_are_lost);
+  if (may_have_mounts(record_)) co_await mount_volumes(after(kIdentityPatience));
   co_await connect_network();
 }
 
@@ -84,6 +86,7 @@ Task<> Resident::adopt() {
       if (record_.state == SandboxState::paused) {
         co_await vm_->pause(Vm::Link::cut);
         co_await connect_network();
+        if (may_have_mounts(record_)) life_.spawn(mount_volumes(kUntilCancelled));
       } else {
         co_await awaken(true);
       }
@@ -121,6 +124,26 @@ Task<> Resident::connect_network() {
   if (!ended_as_)
     services_.gateways.attach(record_.tenant, {record_.id, record_.request.network}, vm_->tap());
 }
+
+Task<> Resident::mount_volumes(Deadline deadline) {
+  const std::vector<model::VolumeMount>& mounts = record_.request.mounts;
+  try {
+    co_await set_mounts(vm_->connection(), mounts, deadline);
+  } catch (const Error& error) {
+    // With none to mount, it is an agent from before volumes. And a sandbox that has work in it goes on.
+    if (!mounts.empty() && record_.state == SandboxState::creating) throw;
+    if (!mounts.empty()) log::warning("sandbox {} lacks a volume: {}", record_.id, error.what());
+  }
+  if (std::exchange(serves_mounts_, true)) co_return;
+  for (const model::VolumeMount& mount : mounts) life_.spawn(serve_until_failure(mount));
+}
+
+Task<> Resident::serve_until_failure(model::VolumeMount mount) {
+  return sys::race(serve_mount(services_.volumes, vm_->connection(), record_.id, std::move(mount)),
+                   await_failure());
+}
+
+Task<> Resident::await_failure() { co_await vm_->wait_for_failure(kUntilCancelled); }
 
 Task<model::StartReport> Resident::wait_until_started(Deadline deadline) {
   while (starting_ && !ended_as_) {
@@ -231,7 +254,11 @@ Task<> Resident::flush(bool even_if_paused) {
       is_cut_off_ = true;
       co_await thaw();
     }
-    if (!vm_->is_paused()) co_await vm_->agent()->settle(after(kFlushPatience));
+    if (vm_->is_paused()) co_return;
+    const Deadline deadline = after(kFlushPatience);
+    Task<> settling = record_.request.mounts.empty() ? vm_->agent()->settle(deadline)
+                                                     : settle_with_mounts(vm_->connection(), deadline);
+    co_await std::move(settling);
   } catch (const Error& error) {
     log::warning("sandbox {} has not written out its caches: {}", record_.id, error.what());
   }

@@ -2,6 +2,7 @@
 
 #include "egress/gateways.h"
 #include "node/mould.h"
+#include "volume/servers.h"
 
 namespace paddock::node {
 
@@ -11,6 +12,7 @@ class Resident {
   struct Services {
     Storage& storage;
     egress::Gateways& gateways;
+    volume::Servers& volumes;
     std::function<void(model::SandboxFailure)> on_failure;
   };
 
@@ -48,6 +50,9 @@ class Resident {
   Task<> live_from(Task<> start);
   Task<> pin_soon();
   Task<> connect_network();
+  Task<> mount_volumes(Deadline deadline);
+  Task<> serve_until_failure(model::VolumeMount mount);
+  Task<> await_failure();
   Task<> identify(bool connections_are_lost = false);
   Task<> tell_changes();
   Task<> thaw();
@@ -72,6 +77,7 @@ class Resident {
   std::uint64_t changes_ = 0;
   std::uint64_t changes_told_ = 0;
   bool is_telling_ = false;
+  bool serves_mounts_ = false;
   Deadline identity_sent_;
   Deadline identity_answered_;
   sys::Semaphore machine_turn_{1};

@@ -5,6 +5,7 @@
 
 #include "image/base.h"
 #include "snapshot/garbage.h"
+#include "volume/folder.h"
 
 namespace paddock::node {
 namespace {
@@ -89,6 +90,9 @@ model::StorageSurvey survey_storage(Storage& storage, const blob::Holds::Collect
     survey.use[is_kept ? StorageKind::kept_disks : StorageKind::disks].add(bytes);
     if (is_kept) survey.reclaimable.push_back({StorageKind::kept_disks, machine_id, bytes});
   }
+  std::error_code none;
+  for (const fs::path& folder : fs::directory_iterator(settings.volumes_folder, none))
+    survey.use[StorageKind::volumes].add(volume::Folder{folder}.used_bytes());
   survey.free_bytes = fs::space(settings.blobs_folder.parent_path()).available;
   return survey;
 }

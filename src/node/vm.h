@@ -61,6 +61,7 @@ class Vm {
   // These need a VM that has been started.
   engine::Machine& machine();
   const std::shared_ptr<link::Agent>& agent() const { return agent_; }
+  const std::shared_ptr<link::Connection>& connection() const { return connection_; }
   Task<> open_tap() { return tap_.open(machine().process()); }
   const std::shared_ptr<const egress::TapSockets>& tap() const { return tap_.sockets(); }
   // Leaves out the authority if this guest has it already.

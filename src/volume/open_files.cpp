@@ -1,0 +1,54 @@
+#include "volume/open_files.h"
+
+namespace paddock::volume {
+
+void OpenFiles::require_room(const std::string& client) {
+  if (by_client_[client].size() >= files::kMaxOpenFiles) refuse(ENFILE);
+}
+
+void OpenFiles::open(const std::string& client, Node& node) {
+  if (node.is_folder()) return;
+  if (node.attributes.links == 0) hold(client, node);  // A fork's child has its parent's.
+  by_client_[client].insert(node.id());
+}
+
+void OpenFiles::close(const std::string& client, files::NodeId id) {
+  by_client_[client].erase(id);
+  Node* folder = tree_.held().child(client);
+  const std::string name = std::to_string(id);
+  if (folder != nullptr && folder->child(name) != nullptr) tree_.remove(*folder, name);
+}
+
+void OpenFiles::replace(const std::string& client, const std::set<files::NodeId>& ids) {
+  by_client_.erase(client);
+  if (Node* folder = tree_.held().child(client)) {
+    const auto held = folder->children;
+    for (const auto& [name, node] : held) {
+      if (!ids.contains(node->id())) tree_.remove(*folder, name);
+    }
+  }
+  for (const files::NodeId id : ids) {
+    if (Node* node = tree_.find(id)) open(client, *node);
+  }
+}
+
+void OpenFiles::forget(const std::string& client) {
+  replace(client, {});
+  if (tree_.held().child(client) != nullptr) tree_.remove(tree_.held(), client);
+}
+
+void OpenFiles::keep_if_open(Node& node) {
+  if (node.attributes.links != 1) return;
+  for (const auto& [client, ids] : by_client_) {
+    if (ids.contains(node.id())) hold(client, node);
+  }
+}
+
+void OpenFiles::hold(const std::string& client, Node& node) {
+  Node* folder = tree_.held().child(client);
+  if (folder == nullptr) folder = &tree_.make(tree_.held(), client, {tree_.unused_id(), S_IFDIR});
+  const std::string name = std::to_string(node.id());
+  if (folder->child(name) == nullptr) tree_.link(node, *folder, name);
+}
+
+}  // namespace paddock::volume
