@@ -157,7 +157,7 @@ def test_a_snapshot_brings_no_mounts_of_its_own(server):
     origin.run("echo first >/data/name; cd /data; sleep 600 >/dev/null 2>&1 &").text
     snapshot = origin.checkpoint()
     origin.run("echo later >/data/name").text
-    origin.act("rollback", {"snapshot_id": snapshot})
+    origin.act("rollback", {"snapshot_name": snapshot})
     assert origin.run("cat /data/name; echo again >/data/name").text == "later"
 
     look = "grep fuse.paddock /proc/mounts | cut -d' ' -f1,2; ls /data; ! cat /proc/$(pgrep -x sleep)/cwd/name"
@@ -165,7 +165,7 @@ def test_a_snapshot_brings_no_mounts_of_its_own(server):
     assert bare.run(look).text == ""
     changed = server.create(snapshot_id=snapshot, volume_mounts=[second.at("/data")])
     assert changed.run(look).text == f"{second.id} /data"
-    changed.act("rollback", {"snapshot_id": snapshot})
+    changed.act("rollback", {"snapshot_name": snapshot})
     assert changed.run(look).text == f"{second.id} /data"
     reader = server.create(snapshot_id=snapshot, volume_mounts=[first.at("/data", "read_only")])
     assert reader.run("cat /data/name; ! touch /data/name").text == "again"
