@@ -61,6 +61,8 @@ ApiClient::ApiClient(Loop& loop, const ServerAddress& server) : loop_(loop), api
   const http::Origin origin = http::parse_origin(server.url);
   host_ = sys::split(server.url, '/').at(2);
   connect_ = [origin] { return sys::connect_tcp(origin.host, origin.port, 10s); };
+  if (origin.is_https)
+    begin_tls_ = [trust = http::TlsClient(), origin] { return trust.connect_to(origin.host, false); };
 }
 
 ApiClient::ApiClient(Loop& loop, Connector connect, std::string api_key)
@@ -128,7 +130,7 @@ Task<json::value> ApiClient::wait_for_operation(const json::value& accepted) {
 
 std::unique_ptr<http::Client> ApiClient::take_connection() {
   if (idle_ && Clock::now() < idle_until_) return std::move(idle_);
-  return std::make_unique<http::Client>(loop_, connect_(), host_);
+  return std::make_unique<http::Client>(loop_, connect_(), host_, begin_tls_ ? begin_tls_() : nullptr);
 }
 
 void ApiClient::give_back(std::unique_ptr<http::Client> connection) {

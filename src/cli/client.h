@@ -50,6 +50,7 @@ class ApiClient {
  private:
   Loop& loop_;
   Connector connect_;
+  std::function<http::TlsSession()> begin_tls_;
   std::string host_ = "localhost";
   std::string api_key_;
   std::unique_ptr<http::Client> idle_;

@@ -1,6 +1,8 @@
 #include "cli/config.h"
 
 #include "cli/setters.h"
+#include "http/client.h"
+#include "sys/ip.h"
 #include "sys/process.h"
 #include "sys/text.h"
 
@@ -20,6 +22,11 @@ Setters setters_for(Config& config) {
       {"engine",
        text_setting(config.engine, {"auto", engine::kFirecracker, engine::kQemuKvm, engine::kQemuEmulated})},
       {"listen", text_setting(config.listen)},
+      {"public_url", text_setting(config.public_url)},
+      {"ingress.domain", text_setting(config.ingress_domain)},
+      {"ingress.allow_public", optional_setting(config.allows_public_ports, flag_setting)},
+      {"tls.certificate", path_setting(config.certificate_file)},
+      {"tls.key", path_setting(config.certificate_key_file)},
       {"pool.size", number_setting<std::size_t>(config.node.pool_size, 0, 1024)},
       {"admission.memory_overcommit", number_setting(config.node.memory_overcommit, 0.01, 1000.0)},
       {"admission.queue_timeout", duration_setting(config.node.admission_patience)},
@@ -39,6 +46,25 @@ Setters setters_for(Config& config) {
       {"expiry.logs", duration_setting(config.control.expiry.logs)},
       {"templates.unload_after", duration_setting(config.node.unload_after)},
   };
+}
+
+void finish_listener_settings(Config& config) {
+  if (config.certificate_file.has_value() != config.certificate_key_file.has_value())
+    throw Error(ErrorKind::invalid, "`tls.certificate` and `tls.key` go together");
+  std::string& domain = config.ingress_domain = sys::to_lower(sys::trim(config.ingress_domain));
+  if (domain.starts_with("*.")) domain.erase(0, 2);
+  if (domain.ends_with('.')) domain.pop_back();
+  if (!sys::is_word(domain, "-."))
+    throw Error(ErrorKind::invalid, "`ingress.domain` must be a name, such as \"previews.example.net\"");
+  if (config.public_url.empty()) return;
+  config.public_url = sys::to_lower(sys::trim(config.public_url));
+  if (config.public_url.ends_with('/')) config.public_url.pop_back();
+  try {
+    const http::Origin origin = http::parse_origin(config.public_url);
+    if (domain.empty() && !sys::IpAddress::parse(origin.host)) domain = origin.host;
+  } catch (const Error& error) {
+    throw Error(ErrorKind::invalid, "`public_url`: {}", error.what());
+  }
 }
 
 }  // namespace
@@ -71,6 +97,7 @@ Config Config::parse(std::string_view text, const std::string& origin) {
     for (const auto more : {egress_setters, tenant_setters, volume_setters}) setters.merge(more(config));
     apply_table(toml::parse(text), "", setters);
     finish_egress_settings(config);
+    finish_listener_settings(config);
   } catch (const Error& error) {
     const std::string_view line = error.detail("line");
     throw Error(ErrorKind::invalid, "{}{}{}: {}", origin, line.empty() ? "" : ", line ", line, error.what());

@@ -36,6 +36,11 @@ struct Config {
 
   std::string engine = "auto";
   std::string listen = "127.0.0.1:8080";
+  std::string public_url;  // Empty: clients are on this machine.
+  std::string ingress_domain;
+  std::optional<bool> allows_public_ports;
+  std::optional<fs::path> certificate_file;
+  std::optional<fs::path> certificate_key_file;
   control::Settings control;
   node::Settings node;
 };

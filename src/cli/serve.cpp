@@ -29,7 +29,44 @@ void log_platform(const Platform& platform) {
   if (!platform.settings.cgroup) log::warning("sandboxes have no cgroup limits: {}", platform.why_no_cgroups);
 }
 
-Task<> serve_until_stopped(Context& context, Stack& stack, sys::TcpListener listener) {
+control::IngressSettings ingress_for(const Config& config, const sys::TcpListener& listener) {
+  const bool has_tls = config.certificate_file.has_value();
+  const std::string own_url =
+      (has_tls && !config.ingress_domain.empty() ? "https://" : "http://") + listener.address;
+  const http::Origin origin = http::parse_origin(config.public_url.empty() ? own_url : config.public_url);
+  const bool is_local = listener.loopback && config.public_url.empty() && config.ingress_domain.empty();
+  return {.domain = config.ingress_domain.empty() ? "localhost" : config.ingress_domain,
+          .is_https = origin.is_https,
+          .port = origin.port == (origin.is_https ? "443" : "80") ? "" : origin.port,
+          .allows_public = config.allows_public_ports.value_or(is_local)};
+}
+
+// It blocks.
+http::TlsIdentity read_tls_identity(const Config& config) {
+  const auto pem_in = [](const fs::path& file) {
+    return std::string(sys::without_byte_order_mark(sys::read_file(file)));
+  };
+  try {
+    return {pem_in(config.certificate_file.value()), pem_in(config.certificate_key_file.value())};
+  } catch (const Error& error) {
+    throw Error(ErrorKind::invalid, "`tls.certificate` and `tls.key`: {}", error.what());
+  }
+}
+
+// So that a renewed certificate needs no restart.
+Task<> reread_certificate(const Config& config, sys::Workers& workers, http::Server& server) {
+  while (config.certificate_file) {
+    co_await sys::sleep_until(after(1min));
+    try {
+      server.use_tls(co_await workers.run([&] { return read_tls_identity(config); }));
+    } catch (const Error& error) {
+      log::warning("keeping the earlier certificate; {}", error.what());
+    }
+  }
+  co_await sys::sleep_until(kUntilCancelled);
+}
+
+Task<> serve_until_stopped(Context& context, Stack& stack, sys::TcpListener listener, Task<> upkeep) {
   const Paths& paths = context.paths;
   if (!fs::exists(paths.key_file())) sys::replace_file(paths.key_file(), control::Keys::generate() + "\n");
   co_await stack.start(read_key_file(paths.key_file()));
@@ -37,7 +74,7 @@ Task<> serve_until_stopped(Context& context, Stack& stack, sys::TcpListener list
   const std::string url = "http://" + listener.address;
   sys::replace_file(paths.url_file(), url + "\n");
   log::info("listening on {}; the API key is in {}", url, paths.key_file().native());
-  co_await context.signals.next();
+  co_await until_signal(context, std::move(upkeep));
   log::info("stopping; sandboxes go on running");
 }
 
@@ -57,6 +94,9 @@ Task<int> execute(Context& context, Serve options) {
   sys::TcpListener listener = listen_on(options.listen.value_or(config.listen));
 
   config.node.egress.api_port = sys::IpEndpoint::local_end_of(listener.socket.get()).value().port;
+  std::optional<http::TlsIdentity> tls;
+  if (config.certificate_file) tls = read_tls_identity(config);
+
   Platform platform;
   const std::optional<int> signal =
       co_await until_signal(context, platform.discover(context, config, paths.home));
@@ -70,7 +110,13 @@ Task<int> execute(Context& context, Serve options) {
   log::to_stderr();
   log_platform(platform);
   Stack stack(context.loop, config, platform);
-  co_await sys::finally(serve_until_stopped(context, stack, std::move(listener)), stack.stop());
+  if (tls) stack.http().use_tls(*tls);
+  if (!tls && !listener.loopback)
+    log::warning("keys cross the network in the clear unless a proxy adds TLS (see `tls.certificate`)");
+  stack.set_ingress(ingress_for(config, listener));
+  co_await sys::finally(serve_until_stopped(context, stack, std::move(listener),
+                                            reread_certificate(config, platform.workers, stack.http())),
+                        stack.stop());
   fs::remove(paths.url_file());
   co_return 0;
 }

@@ -30,7 +30,8 @@ Stack::Stack(Loop& loop, const Config& config, Platform& platform)
       node_(loop, *platform.choice.engine, platform.workers, platform.settings),
       services_(loop, platform.workers, store_, node_, config.control),
       api_(services_),
-      http_(loop, api_) {}
+      ingress_(services_, api_),
+      http_(loop, ingress_) {}
 
 Task<> Stack::start(std::string api_key) {
   co_await store::migrate(*database_);

@@ -3,6 +3,7 @@
 #include <memory>
 #include <thread>
 
+#include "api/ingress/ingress.h"
 #include "api/native/api.h"
 #include "cli/context.h"
 #include "node/engine_choice.h"
@@ -36,6 +37,7 @@ class Stack {
   Task<> stop();
 
   http::Server& http() { return http_; }
+  void set_ingress(control::IngressSettings settings) { services_.ports.settings = std::move(settings); }
 
  private:
   std::unique_ptr<store::Database> database_;
@@ -43,6 +45,7 @@ class Stack {
   node::LocalNode node_;
   control::Services services_;
   api::native::Api api_;
+  api::ingress::Ingress ingress_;
   http::Server http_;
 };
 

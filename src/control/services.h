@@ -2,10 +2,11 @@
 
 #include <string>
 
-#include "control/commands.h"
 #include "control/egress_log.h"
 #include "control/keys.h"
+#include "control/ports.h"
 #include "control/secrets.h"
+#include "control/sessions.h"
 #include "control/snapshots.h"
 #include "control/timers.h"
 #include "control/updates.h"
@@ -33,7 +34,9 @@ struct Services {
         lifecycle(commons),
         timers(commons, sandboxes, lifecycle),
         snapshots(commons),
-        commands(records, roster, lifecycle),
+        guests(commons, lifecycle),
+        sessions(commons, keys, lifecycle, guests),
+        ports(commons, keys, signing_secret),
         egress_log(loop, records, machine, settings.expiry.logs) {}
 
   Task<> start();
@@ -57,7 +60,9 @@ struct Services {
   Lifecycle lifecycle;
   Timers timers;
   Snapshots snapshots;
-  Commands commands;
+  Guests guests;
+  Sessions sessions;
+  Ports ports;
   EgressLog egress_log;
   // Signs what the installation hands out and takes back, such as page cursors.
   std::string signing_secret;

@@ -34,14 +34,14 @@ void InputPipe::write(std::shared_ptr<link::Channel> caller, const model::InputR
 void InputPipe::pump() {
   if (!caller_ || caller_->closed()) return;
   while (!unwritten_.empty()) {
-    const auto count = pipe_ ? sys::try_write(pipe_->fd(), unwritten_) : std::nullopt;
-    if (!count) {
+    const ssize_t count = pipe_ ? ::write(pipe_->fd(), unwritten_.data(), unwritten_.size()) : -1;
+    if (count < 0 && pipe_ && errno == EAGAIN) return;
+    if (count < 0) {
       close();
       return;
     }
-    if (*count == 0) return;
-    written_ += *count;
-    unwritten_.remove_prefix(*count);
+    written_ += count;
+    unwritten_.remove_prefix(count);
   }
   link::send_reply(*std::exchange(caller_, nullptr), link::Nothing{});
   std::string().swap(data_);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/sched.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 
 #include <csignal>
@@ -55,6 +56,7 @@ Launch::Launch(const model::Command& command, Account account)
     : account_(std::move(account)),
       cwd_(command.cwd.value_or(account_.home)),
       cwd_required_(command.cwd.has_value()),
+      has_terminal_(command.terminal.has_value()),
       arguments_(command.argv),
       candidates_(places_to_look(command.argv.at(0), command.env.at("PATH"))) {
   if (!cwd_.starts_with('/')) cwd_ = account_.home + "/" + cwd_;
@@ -83,6 +85,7 @@ void Launch::run_child(Launch* self) {
   raw_syscall(SYS_setsid);
   for (int fd = 0; fd < 3; ++fd) raw_syscall(SYS_dup2, self->stdio_[fd], fd);
 
+  if (self->has_terminal_) raw_syscall(SYS_ioctl, 0L, TIOCSCTTY);
   const Account& account = self->account_;
   long result = raw_syscall(SYS_setgroups, account.groups.size(), account.groups.data());
   if (result == 0) result = raw_syscall(SYS_setgid, account.gid);

@@ -36,6 +36,7 @@ class Launch {
   Account account_;
   std::string cwd_;
   bool cwd_required_;
+  bool has_terminal_;
   std::vector<std::string> arguments_;
   std::vector<std::string> environment_;
   std::vector<std::string> candidates_;

@@ -19,6 +19,7 @@ int main() {
     // Buffers come and go with every large message. Returned to the kernel, each would be faulted in anew.
     ::mallopt(M_MMAP_THRESHOLD, 4 << 20);
     ::mallopt(M_TRIM_THRESHOLD, 8 << 20);
+    ::mallopt(M_ARENA_MAX, 1);
     guest::boot();
     guest::prepare_name_files();
     guest::Poller poller;

@@ -6,6 +6,7 @@
 
 #include <csignal>
 
+#include "guest/terminal.h"
 #include "link/protocol.h"
 
 namespace paddock::guest {
@@ -34,23 +35,43 @@ sys::Pipe pipe_for(const Account& account) {
   return pipe;
 }
 
+struct StandardStreams {
+  sys::Pipe in;
+  std::array<sys::Pipe, 2> out;
+};
+
+StandardStreams piped_streams(const Account& account, bool open_stdin) {
+  return {open_stdin ? pipe_for(account) : sys::Pipe{sys::open_file("/dev/null", O_RDONLY), {}},
+          {pipe_for(account), pipe_for(account)}};
+}
+
+StandardStreams terminal_streams(const Account& account, model::TerminalSize size) {
+  const Terminal terminal = open_terminal(account, size);
+  const auto copy = [](const sys::Fd& end) {
+    return sys::Fd(sys::check(::fcntl(end.get(), F_DUPFD_CLOEXEC, 0), "copy a descriptor"));
+  };
+  return {{copy(terminal.theirs), copy(terminal.ours)},
+          {{{copy(terminal.ours), copy(terminal.theirs)}, {{}, copy(terminal.theirs)}}}};
+}
+
 }  // namespace
 
 Process::Process(Services& services, std::string id, const model::Command& command, const Account& account)
     : services_(services),
       info_{.id = std::move(id), .argv = command.argv, .cwd = command.cwd, .user = command.user, .exit = {}},
       wait_for_pipes_(command.wait_for_pipes),
+      has_terminal_(command.terminal.has_value()),
       launch_(std::make_unique<Launch>(command, account)),
       input_(services.poller) {
   Poller& poller = services.poller;
-  sys::Pipe in =
-      command.open_stdin ? pipe_for(account) : sys::Pipe{sys::open_file("/dev/null", O_RDONLY), {}};
-  std::array out{pipe_for(account), pipe_for(account)};
+  auto [in, out] = command.terminal ? terminal_streams(account, *command.terminal)
+                                    : piped_streams(account, command.open_stdin);
   sys::Pipe launched = sys::make_pipe();
 
   // Everything that can fail comes before the child, which uses this object's memory.
   if (in.writer) input_.open(std::move(in.writer));
   for (const std::size_t index : {0, 1}) {
+    if (!out.at(index).reader) continue;
     sys::set_nonblocking(out.at(index).reader.get());
     outputs_.at(index).emplace(poller, std::move(out.at(index).reader), EPOLLIN, [this, index] {
       read_output(index);
@@ -101,6 +122,11 @@ void Process::signal(const model::SignalRequest& request) {
   if (::kill(-info_.pid, request.signal) != 0 && !reaped()) ::kill(info_.pid, request.signal);
 }
 
+void Process::resize(model::TerminalSize size) {
+  if (!has_terminal_ || !outputs_[0]) throw Error(ErrorKind::conflict, "the process has no terminal");
+  resize_terminal(outputs_[0]->fd(), size);
+}
+
 void Process::on_reaped(int wait_status) {
   wait_status_ = wait_status;
   if (!wait_for_pipes_) timeout_.reset();
@@ -110,7 +136,7 @@ void Process::on_reaped(int wait_status) {
 std::size_t Process::read_output(std::size_t index) {
   std::optional<Watch>& pipe = outputs_.at(index);
   if (!pipe) return 0;
-  const auto count = sys::try_read(pipe->fd(), read_buffer());
+  const auto count = read_output_of(*pipe);
   if (count == 0) pipe.reset();
   if (!count || *count == 0) return 0;
   log_.append(static_cast<model::OutputStream>(index), {read_buffer().data(), *count});

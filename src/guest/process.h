@@ -32,6 +32,7 @@ class Process : public std::enable_shared_from_this<Process> {
   // Gives up on a reader that a new epoch has cut off.
   void expect_no_reader();
   void signal(const model::SignalRequest& request);
+  void resize(model::TerminalSize size);
   InputPipe& input() { return input_; }
 
   // The main process has been reaped.
@@ -68,6 +69,7 @@ class Process : public std::enable_shared_from_this<Process> {
   Services& services_;
   model::ProcessInfo info_;
   bool wait_for_pipes_;
+  bool has_terminal_;
   std::unique_ptr<Launch> launch_;
   Cgroup* cgroup_ = nullptr;
   std::optional<Watch> launch_pipe_;

@@ -60,7 +60,7 @@ Process& ProcessTable::find_or_start(const model::AttachRequest& request) {
   if (!request.start || started_.contains(id_hash) || processes_.contains(request.process_id))
     return find(request.process_id);
   model::Command command = *request.start;
-  const Account& account = accounts_.find(command.user.value_or(default_user_));
+  const Account& account = this->account(command.user);
   command.env = environment_for(command, account);
   make_room();
   auto process = std::make_shared<Process>(services_, request.process_id, command, account);
@@ -144,6 +144,7 @@ model::Environment ProcessTable::environment_for(const model::Command& command,
               {"LOGNAME", account.name},
               {"SHELL", account.shell},
               {"LANG", "C.UTF-8"}});
+  if (command.terminal) env.emplace("TERM", "xterm-256color");
   return env;
 }
 

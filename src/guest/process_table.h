@@ -22,6 +22,10 @@ class ProcessTable {
   void set_limits(std::optional<std::uint32_t> cpus, std::uint32_t withheld_mib) {
     cgroups_.set_limits(cpus, withheld_mib);
   }
+  // Unset: the sandbox's user.
+  const Account& account(const std::optional<std::string>& user) {
+    return accounts_.find(user.value_or(default_user_));
+  }
   // Since a command last ran.
   std::optional<Duration> idle_time() const;
 

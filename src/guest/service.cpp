@@ -2,6 +2,8 @@
 
 #include "guest/connections.h"
 #include "guest/identity.h"
+#include "guest/ports.h"
+#include "guest/stats.h"
 #include "link/protocol.h"
 
 namespace paddock::guest {
@@ -75,13 +77,47 @@ void Service::dispatch(const std::shared_ptr<link::Channel>& channel, std::vecto
   } else if (name == method::kActivity) {
     const std::optional<Duration> idle = processes_.idle_time();
     link::send_reply(*channel, link::CommandActivity{idle ? std::optional(*idle / 1ms) : std::nullopt});
-  } else if (name == method::kSettle) {
-    keep_hosts_file();
-    ::sync();
+  } else if (name == method::kResize) {
+    const auto request = sys::decode<model::ResizeRequest>(payload);
+    processes_.find(request.process_id).resize(request.size);
     link::send_reply(*channel, link::Nothing{});
-  } else {
+  } else if (name == method::kConnect) {
+    relay_port(poller_, channel, sys::decode<link::PortNumber>(payload).port);
+  } else if (name == method::kStats) {
+    link::send_reply(*channel, measure_stats());
+  } else if (!dispatch_to_thread(channel, payload)) {
     throw Error(ErrorKind::failed_precondition, "this sandbox's agent has no method {}", sys::quote(name));
   }
+}
+
+bool Service::dispatch_to_thread(const std::shared_ptr<link::Channel>& channel, const std::string& payload) {
+  namespace method = link::method;
+  const std::string& name = channel->method();
+  if (name == method::kFiles) {
+    const auto request = sys::decode<model::FileRequest>(payload);
+    jobs_.start(channel, [this, request, account = processes_.account(request.user)](Job& job) {
+      work_on_files(job, account, request, replays_);
+    });
+  } else if (name == method::kWatch) {
+    const auto request = sys::decode<model::WatchRequest>(payload);
+    jobs_.start(channel, [request, account = processes_.account(request.user)](Job& job) {
+      stream_file_events(job, account, request);
+    });
+  } else if (name == method::kChanges) {
+    const auto request = sys::decode<model::ChangeRequest>(payload);
+    jobs_.start(channel, [this, request, account = processes_.account(request.user)](Job& job) {
+      job.reply(changes_.answer(account, request));
+    });
+  } else if (name == method::kSettle) {
+    keep_hosts_file();
+    jobs_.start(channel, [](Job& job) {
+      ::sync();
+      job.reply(link::Nothing{});
+    });
+  } else {
+    return false;
+  }
+  return true;
 }
 
 }  // namespace paddock::guest

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "guest/changes.h"
+#include "guest/files.h"
 #include "guest/process_table.h"
 #include "guest/trust.h"
 #include "guest/volumes.h"
@@ -14,7 +16,7 @@ namespace paddock::guest {
 // Answers the calls that link/protocol.h lists.
 class Service {
  public:
-  explicit Service(Poller& poller) : processes_(poller), volumes_(poller) {}
+  explicit Service(Poller& poller) : poller_(poller), processes_(poller), jobs_(poller), volumes_(poller) {}
 
   void accept(const std::shared_ptr<link::Channel>& channel);
 
@@ -22,7 +24,13 @@ class Service {
   void identify(link::Identity identity);
   void dispatch(const std::shared_ptr<link::Channel>& channel, std::vector<link::Message> messages);
 
+  bool dispatch_to_thread(const std::shared_ptr<link::Channel>& channel, const std::string& payload);
+
+  Poller& poller_;
   ProcessTable processes_;
+  Jobs jobs_;
+  Replays replays_;
+  Changes changes_;
   Volumes volumes_;
   Trust trust_;
   std::string sandbox_id_;

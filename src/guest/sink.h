@@ -18,6 +18,9 @@ class Sink {
   std::list<std::optional<Watch>> pipes_;
 };
 
+// As `sys::try_read` into `read_buffer`, from a pipe or a terminal.
+std::optional<std::size_t> read_output_of(const Watch& source);
+
 // Where the agent reads pipes into. The content lasts until the next use.
 std::span<char> read_buffer();
 

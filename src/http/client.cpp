@@ -7,16 +7,19 @@
 #include <boost/url/rfc/unreserved_chars.hpp>
 
 #include "http/reader.h"
+#include "http/tls_stream.h"
 
 namespace paddock::http {
 
 Origin parse_origin(std::string_view url) {
   const auto parsed = boost::urls::parse_uri(url);
-  if (!parsed || parsed->scheme_id() != boost::urls::scheme::http || parsed->host().empty() ||
+  const bool is_https = parsed && parsed->scheme_id() == boost::urls::scheme::https;
+  if (!parsed || (!is_https && parsed->scheme_id() != boost::urls::scheme::http) || parsed->host().empty() ||
       parsed->has_userinfo() || parsed->has_query() || parsed->path().size() > 1) {
     throw Error(ErrorKind::invalid, "{} is not of the form http://HOST:PORT", sys::quote(url));
   }
-  return {parsed->host_address(), parsed->has_port() ? std::string(parsed->port()) : "80"};
+  const char* usual_port = is_https ? "443" : "80";
+  return {parsed->host_address(), parsed->has_port() ? std::string(parsed->port()) : usual_port, is_https};
 }
 
 std::string encode_for_url(std::string_view text) {
@@ -24,14 +27,27 @@ std::string encode_for_url(std::string_view text) {
 }
 
 struct Client::State {
+  sys::Duplex& peer() { return secured ? *secured : socket; }
+
+  int fd;
   sys::Stream socket;
   std::string host;
+  TlsSession tls;
+  std::unique_ptr<sys::Duplex> secured;
   std::string buffer;
   std::optional<MessageReader<false>> reader;
+  std::string cause;
+  std::function<void(std::uint64_t, boost::beast::string_view, boost::beast::error_code&)> on_chunk =
+      [this](std::uint64_t, std::string_view extension, boost::beast::error_code&) {
+        if (!extension.starts_with(kCauseExtension)) return;
+        if (const auto text = boost::urls::make_pct_string_view(extension.substr(kCauseExtension.size())))
+          cause = text->decode();
+      };
 };
 
-Client::Client(Loop& loop, sys::Fd socket, std::string host)
-    : state_(new State{sys::Stream(loop, std::move(socket)), std::move(host), {}, {}}) {}
+Client::Client(Loop& loop, sys::Fd socket, std::string host, TlsSession tls)
+    : state_(new State{socket.get(), sys::Stream(loop, std::move(socket)), std::move(host), std::move(tls)}) {
+}
 
 Client::~Client() = default;
 
@@ -42,18 +58,21 @@ Task<Response> Client::send(const ClientRequest& request, Deadline deadline) {
                                     : fmt::format("content-length: {}", request.body.size()));
   request.headers.append_to(bytes);
   bytes.append("\r\n").append(request.body);
-  auto& reader = state_->reader.emplace(state_->socket, state_->buffer);
-  co_await state_->socket.write(bytes, deadline);
+  if (state_->tls)
+    state_->secured = co_await secure(std::move(state_->socket), std::move(state_->tls), deadline);
+  auto& reader = state_->reader.emplace(state_->peer(), state_->buffer);
+  reader.parser.on_chunk_header(state_->on_chunk);
+  co_await state_->peer().write(bytes, deadline);
   for (bool more = request.more_body != nullptr; more;) {
     const std::string piece = co_await request.more_body();
     bytes = encode_chunk(piece);
     try {
-      co_await state_->socket.write(bytes, deadline);
+      co_await state_->peer().write(bytes, deadline);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::unavailable) throw;
       break;
     }
-    pollfd answered{.fd = state_->socket.fd(), .events = POLLIN, .revents = 0};
+    pollfd answered{.fd = state_->fd, .events = POLLIN, .revents = 0};
     more = !piece.empty() && ::poll(&answered, 1, 0) == 0;  // A refusal may come early.
   }
   co_await reader.read_head(deadline);
@@ -65,7 +84,10 @@ Task<Response> Client::send(const ClientRequest& request, Deadline deadline) {
 
 Task<std::string> Client::read_some(Deadline deadline) {
   auto& reader = state_->reader.value();
-  while (!reader.parser.is_done() && reader.parser.get().body().empty()) co_await reader.advance(deadline);
+  while (!reader.parser.is_done() && reader.parser.get().body().empty()) {
+    if (!state_->cause.empty()) throw Error(ErrorKind::failed_precondition, "{}", state_->cause);
+    co_await reader.advance(deadline);
+  }
   co_return reader.take_body();
 }
 
@@ -76,6 +98,11 @@ Task<std::string> Client::read_all(Deadline deadline, std::size_t limit) {
   reader.parser.body_limit(limit);
   while (!reader.parser.is_done()) co_await reader.advance(deadline);
   co_return reader.take_body();
+}
+
+Upgraded Client::take_over() {
+  state_->reader.reset();
+  return {state_->peer(), std::move(state_->buffer)};
 }
 
 bool Client::reusable() const {

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "http/message.h"
+#include "http/relay/tls.h"
 #include "sys/files.h"
 
 namespace paddock::http {
@@ -10,9 +11,10 @@ namespace paddock::http {
 struct Origin {
   std::string host;
   std::string port;
+  bool is_https = false;
 };
 
-// Takes "http://HOST[:PORT]" and nothing more.
+// Takes "http://HOST[:PORT]", or the same with https, and nothing more.
 Origin parse_origin(std::string_view url);
 
 struct ClientRequest {
@@ -30,7 +32,8 @@ std::string encode_for_url(std::string_view text);
 // One HTTP/1.1 connection, for one exchange at a time.
 class Client {
  public:
-  Client(Loop& loop, sys::Fd socket, std::string host);
+  // With `tls`, the first exchange begins with a handshake.
+  Client(Loop& loop, sys::Fd socket, std::string host, TlsSession tls = nullptr);
   ~Client();
 
   // Returns the status and the headers. The body follows through `read_some` or `read_all`.
@@ -39,6 +42,8 @@ class Client {
   Task<std::string> read_some(Deadline deadline);
   Task<std::string> read_all(Deadline deadline, std::size_t limit = 32 * kMiB);
   bool reusable() const;
+  // After a 101. This object still owns the connection.
+  Upgraded take_over();
 
  private:
   struct State;

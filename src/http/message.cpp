@@ -42,9 +42,18 @@ void Headers::append_to(std::string& head) const {
   }
 }
 
+Response switch_protocols(std::string protocol) {
+  Response response{.status = 101};
+  response.headers.add("connection", "upgrade");
+  response.headers.add("upgrade", std::move(protocol));
+  return response;
+}
+
 std::optional<PathParameters> match_path(std::string_view pattern, std::span<const std::string> path) {
+  constexpr std::string_view kAnyRest = "/{path...}";
   PathParameters parameters;
   for (const std::string& segment : path) {
+    if (pattern == kAnyRest) break;
     if (pattern.empty()) return std::nullopt;
     const std::string_view part = pattern.substr(1, pattern.find('/', 1) - 1);
     pattern.remove_prefix(part.size() + 1);
@@ -57,7 +66,7 @@ std::optional<PathParameters> match_path(std::string_view pattern, std::span<con
     if (segment.size() <= suffix.size() || !segment.ends_with(suffix)) return std::nullopt;
     parameters.emplace(part.substr(1, close - 1), segment.substr(0, segment.size() - suffix.size()));
   }
-  if (!pattern.empty()) return std::nullopt;
+  if (!pattern.empty() && pattern != kAnyRest) return std::nullopt;
   return parameters;
 }
 

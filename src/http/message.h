@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "sys/task.h"
+#include "sys/duplex.h"
 
 namespace paddock::http {
 
@@ -41,8 +41,18 @@ class Headers {
   std::vector<Field> fields_;
 };
 
+// A connection that no longer speaks HTTP.
+struct Upgraded {
+  sys::Duplex& peer;
+  std::string early;  // What has been read from it already.
+};
+
+// It lasts until its response has been sent.
 struct Request {
+  bool asks_for_upgrade() const { return headers.lists("connection", "upgrade") && headers.find("upgrade"); }
+
   std::string method;
+  std::string target;             // As it was sent.
   std::vector<std::string> path;  // Its segments, decoded.
   std::map<std::string, std::string> query;
   Headers headers;
@@ -50,6 +60,12 @@ struct Request {
   std::function<Task<std::string>(std::size_t limit)> read_body;
   // In place of that, for a body of any length. Empty at its end.
   std::function<Task<std::string>()> read_some;
+  std::optional<std::uint64_t> length;  // If it was announced.
+  bool is_secure = false;
+  // After the body: throws when the client leaves.
+  std::function<Task<>()> wait_for_hang_up;
+  // In the `stream` of a 101.
+  std::function<Upgraded()> take_over;
 };
 
 // Sends part of a streamed body, and returns when the client's connection has taken it.
@@ -60,10 +76,17 @@ struct Response {
   Headers headers;
   std::string body;
   // If set, the body goes on with what this writes. It is cancelled when the client leaves.
+  // If it throws, the body is cut off; an error's detail `cause_for_client` then reaches `Client`.
   std::function<Task<>(const BodyWriter&)> stream;
+  std::optional<std::uint64_t> length;  // Of what `stream` writes, if that is known.
+  bool reads_request =
+      false;  // `stream` reads the rest of the request, and then waits for a hang-up, itself.
 };
 
+Response switch_protocols(std::string protocol);
+
 // Matches a path such as "/v1/things/{id}:kill", and returns what stood for each name in braces.
+// A last segment "{path...}" stands for any number of them.
 using PathParameters = std::map<std::string, std::string, std::less<>>;
 std::optional<PathParameters> match_path(std::string_view pattern, std::span<const std::string> path);
 

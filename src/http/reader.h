@@ -4,12 +4,16 @@
 #include <boost/beast/http/string_body.hpp>
 
 #include "http/message.h"
+#include "sys/duplex.h"
 #include "sys/files.h"
-#include "sys/stream.h"
 
 namespace paddock::http {
 
 constexpr std::size_t kMaxHead = 32 * kKiB;
+
+// Announces a chunk that never comes. It is the one place for a cause where other clients still see a
+// failure.
+constexpr std::string_view kCauseExtension = ";cause=";
 
 // In the chunked transfer encoding. An empty one ends the body.
 inline std::string encode_chunk(std::string_view data) {
@@ -34,7 +38,7 @@ template <bool IsRequest>
 class MessageReader {
  public:
   // `buffer` holds what has been read from `socket` and not yet parsed.
-  MessageReader(sys::Stream& socket, std::string& buffer) : socket_(socket), buffer_(buffer) {
+  MessageReader(sys::Duplex& socket, std::string& buffer) : socket_(socket), buffer_(buffer) {
     parser.header_limit(kMaxHead);
     parser.body_limit(UINT64_MAX);
   }
@@ -75,7 +79,7 @@ class MessageReader {
   boost::beast::http::parser<IsRequest, GrowingBody> parser;
 
  private:
-  sys::Stream& socket_;
+  sys::Duplex& socket_;
   std::string& buffer_;
 };
 

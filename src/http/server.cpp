@@ -5,7 +5,10 @@
 
 #include <boost/url/parse.hpp>
 
+#include "http/client.h"
 #include "http/reader.h"
+#include "http/tls_stream.h"
+#include "sys/ip.h"
 #include "sys/log.h"
 #include "sys/socket.h"
 
@@ -15,14 +18,16 @@ namespace {
 constexpr Duration kIdlePatience = 660s;  // Longer than the SDKs keep a pooled connection.
 constexpr Duration kRequestPatience = 30s;
 constexpr Duration kStalledReaderPatience = 1h;
-constexpr std::size_t kUploadPiece = 512 * kKiB;
 constexpr Duration kUploadPatience = 2min;  // For each piece.
 constexpr Duration kLingerPatience = 2s;
 constexpr std::size_t kMaxIgnoredBody = 64 * kKiB;
 
 class ServerConnection {
  public:
-  ServerConnection(sys::Stream socket, Handler& handler) : socket_(std::move(socket)), handler_(handler) {}
+  enum class Security : std::uint8_t { plain, tls, refused };
+
+  ServerConnection(sys::Duplex& socket, Security security, Handler& handler)
+      : socket_(socket), security_(security), handler_(handler) {}
 
   Task<> run() {
     for (Duration patience = kRequestPatience; keep_alive_; patience = kIdlePatience) {
@@ -39,10 +44,12 @@ class ServerConnection {
  private:
   Task<> exchange() {
     reader_.emplace(socket_, buffer_);
+    is_uploading_ = false;
     Request request;
     std::optional<Response> response;
     try {
       co_await reader_->read_head(after(kRequestPatience));
+      if (security_ == Security::refused) throw Error(ErrorKind::invalid, "this server takes HTTPS");
       request = make_request();
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::invalid) throw;
@@ -51,21 +58,31 @@ class ServerConnection {
     }
     if (!response) {
       response = co_await handler_.handle(request);
-      co_await skip_unread_body();
+      if (!response->reads_request) co_await skip_unread_body();
+      if (!reader_->parser.is_done()) keep_alive_ = false;
     }
     co_await send(std::move(*response), request.method == "HEAD");
   }
 
   Request make_request() {
     const auto& head = reader_->parser.get();
-    const auto target = boost::urls::parse_origin_form(head.target());
+    // Browsers leave some characters as they are that a URL may not have.
+    constexpr auto kKept =
+        boost::urls::unreserved_chars + boost::urls::grammar::lut_chars("!$&'()*+,;=:@/?%");
+    const std::string encoded = boost::urls::encode(head.target(), kKept);
+    const auto target = boost::urls::parse_origin_form(encoded);
     if (!target) throw Error(ErrorKind::invalid, "the request's path or query is malformed");
     Request request{.method = head.method_string(),
+                    .target = head.target(),
                     .path = {target->segments().begin(), target->segments().end()},
                     .query = {},
                     .headers = reader_->headers(),
                     .read_body = [this](std::size_t limit) { return read_body(limit); },
-                    .read_some = [this] { return read_some(); }};
+                    .read_some = [this] { return read_some(); },
+                    .is_secure = security_ == Security::tls,
+                    .wait_for_hang_up = [this] { return wait_for_hang_up(); },
+                    .take_over = [this] { return Upgraded{socket_, std::exchange(buffer_, {})}; }};
+    if (const auto length = reader_->parser.content_length()) request.length = *length;
     for (const auto& parameter : target->params()) request.query.emplace(parameter.key, parameter.value);
     // Beast would take such a request as having no body, and its body as the next request.
     if (request.headers.find("transfer-encoding") && !reader_->parser.chunked()) {
@@ -92,12 +109,11 @@ class ServerConnection {
   }
 
   Task<std::string> read_some() {
-    keep_alive_ = false;
+    is_uploading_ = true;
     const auto& parser = reader_->parser;
     const Deadline deadline = after(kUploadPatience);
     co_await invite_body(deadline);
-    while (!parser.is_done() && parser.get().body().size() < kUploadPiece)
-      co_await reader_->advance(deadline);
+    while (!parser.is_done() && parser.get().body().empty()) co_await reader_->advance(deadline);
     co_return reader_->take_body();
   }
 
@@ -109,7 +125,7 @@ class ServerConnection {
   Task<> skip_unread_body() {
     const auto& parser = reader_->parser;
     if (parser.is_done()) co_return;
-    if (expects_continue_ || parser.content_length().value_or(UINT64_MAX) > kMaxIgnoredBody)
+    if (is_uploading_ || expects_continue_ || parser.content_length().value_or(UINT64_MAX) > kMaxIgnoredBody)
       keep_alive_ = false;
     if (keep_alive_) co_await read_body(kMaxIgnoredBody);
   }
@@ -118,30 +134,52 @@ class ServerConnection {
     const auto status = static_cast<boost::beast::http::status>(response.status);
     std::string bytes = fmt::format("HTTP/1.1 {} {}\r\n", response.status,
                                     std::string_view(boost::beast::http::obsolete_reason(status)));
-    if (!response.stream && response.status != 204)
-      response.headers.add("content-length", std::to_string(response.body.size()));
-    if (response.stream && chunked_) response.headers.add("transfer-encoding", "chunked");
-    if (!keep_alive_) response.headers.add("connection", "close");
+    const bool switches = response.status == 101;
+    const bool has_body = !switches && response.status != 204 && response.status != 304;
+    unsent_ = response.stream ? response.length : response.body.size();
+    chunked_ = chunked_ && has_body && !unsent_;
+    if (has_body && unsent_) response.headers.add("content-length", std::to_string(*unsent_));
+    if (chunked_) response.headers.add("transfer-encoding", "chunked");
+    if (!keep_alive_ && !switches) response.headers.add("connection", "close");
     response.headers.append_to(bytes);
     bytes += "\r\n";
-    if (!head_only) bytes += response.stream ? as_chunk(response.body) : response.body;
-    reader_.reset();
+    if (!head_only && has_body && !response.body.empty())
+      bytes += chunked_ ? encode_chunk(response.body) : response.body;
+    if (!response.reads_request) reader_.reset();
     co_await socket_.write(bytes, after(kRequestPatience));
-    if (head_only || !response.stream) co_return;
+    keep_alive_ = keep_alive_ && !switches;
+    if (response.stream && !head_only && (has_body || switches)) co_await send_stream(std::move(response));
+  }
 
-    const BodyWriter writer = [this](std::string_view data) { return write_chunk(data); };
-    co_await sys::race(response.stream(writer), wait_for_hang_up());
+  Task<> send_stream(Response response) {
+    const BodyWriter writer = [this](std::string_view data) { return write_piece(data); };
+    Task<> streaming = response.stream(writer);
+    if (response.status != 101 && !response.reads_request)
+      streaming = sys::race(std::move(streaming), wait_for_hang_up());
+    std::string ending = "0\r\n\r\n";
+    try {
+      co_await std::move(streaming);
+    } catch (const Error& error) {
+      const std::string_view cause = error.detail("cause_for_client");
+      if (cause.empty() || !chunked_ || is_writing_) throw;
+      ending = fmt::format("1{}{}\r\n", kCauseExtension, encode_for_url(cause));
+      keep_alive_ = false;
+    }
     response.stream = nullptr;  // What it holds is free again before the client can ask for it.
-    if (chunked_) co_await socket_.write("0\r\n\r\n", after(kStalledReaderPatience));
+    if (unsent_.value_or(0) > 0) keep_alive_ = false;
+    if (chunked_) co_await socket_.write(ending, after(kStalledReaderPatience));
   }
 
-  std::string as_chunk(std::string_view data) const {
-    return !chunked_ || data.empty() ? std::string(data) : encode_chunk(data);
-  }
-
-  Task<> write_chunk(std::string_view data) {
-    const std::string chunk = as_chunk(data);
-    co_await socket_.write(chunk, after(kStalledReaderPatience));
+  Task<> write_piece(std::string_view data) {
+    if (is_writing_) throw Error(ErrorKind::unavailable, "an earlier write stopped midway");
+    if (unsent_ && data.size() > *unsent_)
+      throw Error(ErrorKind::unavailable, "the body is longer than announced");
+    if (unsent_) *unsent_ -= data.size();
+    const std::string chunk = chunked_ && !data.empty() ? encode_chunk(data) : "";
+    if (chunked_) data = chunk;
+    is_writing_ = true;
+    co_await socket_.write(data, after(kStalledReaderPatience));
+    is_writing_ = false;
   }
 
   Task<> wait_for_hang_up() {
@@ -153,31 +191,40 @@ class ServerConnection {
 
   // Closing with unread input would reset the connection, and the client might lose the answer.
   Task<> linger() {
-    ::shutdown(socket_.fd(), SHUT_WR);
+    socket_.end_output();
     const Deadline deadline = after(kLingerPatience);
     for (std::size_t count = 1; count > 0 && Clock::now() < deadline; buffer_.clear()) {
       count = co_await socket_.read(buffer_, deadline);
     }
   }
 
-  sys::Stream socket_;
+  sys::Duplex& socket_;
+  Security security_;
   Handler& handler_;
   std::string buffer_;
   std::optional<MessageReader<true>> reader_;
   bool keep_alive_ = true;
   bool chunked_ = true;
   bool expects_continue_ = false;
+  bool is_uploading_ = false;
+  bool is_writing_ = false;
+  std::optional<std::uint64_t> unsent_;  // Of a streamed body whose length was announced.
 };
 
-Task<> serve_connection(sys::Stream socket, Handler& handler) {
-  ServerConnection connection(std::move(socket), handler);
-  try {
-    co_await connection.run();
-  } catch (const Error& error) {
-    const bool client_at_fault =
-        error.kind() == ErrorKind::unavailable || error.kind() == ErrorKind::timed_out;
-    if (!client_at_fault) throw;
-  }
+Task<bool> begins_with_tls(sys::Stream& socket) {
+  constexpr char kTlsFirstByte = 0x16;
+  char first = 0;
+  for (const Deadline deadline = after(kRequestPatience);
+       ::recv(socket.fd(), &first, 1, MSG_PEEK) < 0 && errno == EAGAIN;)
+    co_await socket.readable(deadline);
+  co_return first == kTlsFirstByte;
+}
+
+bool is_from_this_machine(const sys::Stream& socket) {
+  const auto near = sys::IpEndpoint::local_end_of(socket.fd());
+  const auto far = sys::IpEndpoint::far_end_of(socket.fd());
+  return near && far &&
+         (near->address == far->address || (far->address.is_v4() && far->address.v4() >> 24 == 127));
 }
 
 // Half of the descriptors stay free for sandboxes.
@@ -191,8 +238,29 @@ std::size_t max_connections() {
 
 void Server::listen(sys::Fd listener) { tasks_.spawn(accept_all(sys::Stream(loop_, std::move(listener)))); }
 
-void Server::serve(sys::Fd connection) {
-  tasks_.spawn(serve_connection(sys::Stream(loop_, std::move(connection)), handler_));
+void Server::serve(sys::Fd connection) { tasks_.spawn(converse(sys::Stream(loop_, std::move(connection)))); }
+
+Task<> Server::converse(sys::Stream socket) {
+  using Security = ServerConnection::Security;
+  try {
+    Security security = Security::plain;
+    std::unique_ptr<sys::Duplex> secured;
+    if (tls_) {
+      const bool wants_tls = co_await begins_with_tls(socket);
+      if (!is_from_this_machine(socket)) security = Security::refused;
+      if (wants_tls) {
+        secured = co_await secure(std::move(socket), tls_->accept(), after(kRequestPatience));
+        security = Security::tls;
+      }
+    }
+    ServerConnection connection(secured ? *secured : socket, security,
+                                handler_);  // NOLINT(bugprone-use-after-move)
+    co_await connection.run();
+  } catch (const Error& error) {
+    const bool client_at_fault =
+        error.kind() == ErrorKind::unavailable || error.kind() == ErrorKind::timed_out;
+    if (!client_at_fault) throw;
+  }
 }
 
 Task<> Server::accept_all(sys::Stream listener) {

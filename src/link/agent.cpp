@@ -101,10 +101,20 @@ Task<> Agent::signal(model::SignalRequest request) {
   co_await await_reply<Nothing>(call, after(kAnswerPatience));
 }
 
-Task<> Agent::write_input(model::InputRequest request, std::string data) {
+Task<> Agent::write_input(model::InputRequest request, std::string data, Deadline deadline) {
   Call call(connection_, method::kInput, sys::encode(request), Call::Input::streamed);
   call.send(MessageType::input, data);
+  co_await await_reply<Nothing>(call, deadline);
+}
+
+Task<> Agent::resize(model::ResizeRequest request) {
+  Call call(connection_, method::kResize, sys::encode(request));
   co_await await_reply<Nothing>(call, after(kAnswerPatience));
+}
+
+Task<model::GuestStats> Agent::stats() {
+  Call call(connection_, method::kStats, "{}");
+  co_return co_await await_reply<model::GuestStats>(call, after(kAnswerPatience));
 }
 
 }  // namespace paddock::link

@@ -27,7 +27,16 @@ class Agent final : public model::Guest {
   Task<model::ProcessPage> list(model::ProcessQuery query) override;
   Task<model::ProcessInfo> get(std::string process_id) override;
   Task<> signal(model::SignalRequest request) override;
-  Task<> write_input(model::InputRequest request, std::string data) override;
+  Task<> write_input(model::InputRequest request, std::string data, Deadline deadline) override;
+  Task<> resize(model::ResizeRequest request) override;
+  Task<model::GuestStats> stats() override;
+
+  // agent_files.cpp
+  Task<model::FileResult> work_on_files(model::FileRequest request, model::ByteSource input) override;
+  Task<model::FileReading> read_files(model::FileRequest request) override;
+  Task<std::unique_ptr<model::FileWatch>> watch(model::WatchRequest request) override;
+  Task<model::ChangeReport> track_changes(model::ChangeRequest request) override;
+  Task<std::unique_ptr<sys::Duplex>> connect(std::uint16_t port) override;
 
  private:
   std::shared_ptr<Connection> connection_;

@@ -52,6 +52,8 @@ class Channel {
   std::optional<Message> receive();
   // True once nothing more will arrive or be sent.
   bool closed() const { return endpoint_ == nullptr; }
+  // The peer has sent all that it will.
+  bool peer_finished() const { return peer_finished_; }
   // Closed by a new epoch, and not by the caller, who may be back.
   bool was_cut() const { return cut_; }
 
@@ -69,6 +71,7 @@ class Channel {
   std::size_t window_released_ = 0;  // How much at the front of `incoming_` no longer holds the window.
   ByteQueue outgoing_;
   bool finished_ = false;
+  bool peer_finished_ = false;
   bool cut_ = false;
   bool changed_ = false;
 };

@@ -104,7 +104,8 @@ Task<std::optional<Message>> Call::receive(Deadline deadline) {
     }
     if (message) co_return message;
     if (connection_->closed_) throw Error(*connection_->closed_);
-    if (channel_->closed()) throw Error(ErrorKind::unavailable, "the guest dropped the request");
+    if (channel_->closed() || channel_->peer_finished())
+      throw Error(ErrorKind::unavailable, "the guest dropped the request");
     const bool changed = co_await changed_.wait(deadline);
     if (!changed) co_return std::nullopt;
   }
@@ -116,9 +117,21 @@ void Call::send(MessageType type, std::string_view payload) {
 }
 
 Task<> Call::wait_for_room(Deadline deadline) {
-  while (channel_->unsent() > kMaxUnsentInput) co_await changed_.wait_for("the guest to read", deadline);
+  while (channel_->unsent() > kMaxUnsentInput && !channel_->peer_finished())
+    co_await changed_.wait_for("the guest to read", deadline);
   if (connection_->closed_) throw Error(*connection_->closed_);
-  if (channel_->closed()) throw Error(ErrorKind::unavailable, "the guest takes no more input");
+  if (channel_->closed() || channel_->peer_finished())
+    throw Error(ErrorKind::unavailable, "the guest takes no more input").with("reason", "input_refused");
+}
+
+void Call::finish() {
+  channel_->finish();
+  connection_->flush();
+}
+
+Task<> Call::wait_until_closed(Deadline deadline) {
+  while (!channel_->closed() && !channel_->peer_finished())
+    co_await changed_.wait_for("the guest to read", deadline);
 }
 
 Error no_answer() { return {ErrorKind::timed_out, "the guest did not answer in time"}; }

@@ -57,6 +57,10 @@ class Call {
   // Until little of that is left. Throws if the call has ended.
   Task<> wait_for_room(Deadline deadline);
 
+  void finish();
+  // Until the guest has finished too.
+  Task<> wait_until_closed(Deadline deadline);
+
   // Runs a decoder on what the guest sent. If it throws, the guest has broken the protocol.
   template <class Decoder>
   auto decode(Decoder decoder) {

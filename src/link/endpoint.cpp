@@ -65,6 +65,11 @@ struct Endpoint::Callbacks {
 
   static int on_frame(nghttp2_session*, const nghttp2_frame* frame, void* user_data) {
     if (frame->hd.type == NGHTTP2_GOAWAY) self(user_data).peer_gave_up_ = true;
+    const bool is_last = frame->hd.type == NGHTTP2_DATA && (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) != 0;
+    if (Channel* channel = is_last ? self(user_data).find(frame->hd.stream_id) : nullptr) {
+      channel->peer_finished_ = true;
+      self(user_data).mark_changed(frame->hd.stream_id);
+    }
     return 0;
   }
 

@@ -31,8 +31,13 @@ void send_error(Channel& channel, const Error& error) {
 
 Error decode_error(std::string_view payload) {
   auto [kind, message, reason] = sys::decode<ErrorMessage>(payload);
-  constexpr std::array kAllowed{ErrorKind::invalid, ErrorKind::not_found, ErrorKind::conflict,
-                                ErrorKind::busy, ErrorKind::rate_limited};
+  constexpr std::array kAllowed{ErrorKind::invalid,
+                                ErrorKind::not_found,
+                                ErrorKind::conflict,
+                                ErrorKind::busy,
+                                ErrorKind::rate_limited,
+                                ErrorKind::forbidden,
+                                ErrorKind::idempotency_conflict};
   if (std::ranges::find(kAllowed, kind) == kAllowed.end()) kind = ErrorKind::failed_precondition;
   const bool plain = message.size() <= kMaxErrorText &&
                      std::ranges::none_of(message, [](unsigned char c) { return c < 0x20 || c == 0x7f; });

@@ -17,6 +17,12 @@ constexpr std::string_view kList = "process/list";      // model::ProcessQuery -
 constexpr std::string_view kGet = "process/get";        // ProcessName -> model::ProcessInfo
 constexpr std::string_view kSignal = "process/signal";  // model::SignalRequest -> Nothing
 constexpr std::string_view kInput = "process/input";    // model::InputRequest, `input` -> Nothing
+constexpr std::string_view kResize = "process/resize";  // model::ResizeRequest -> Nothing
+constexpr std::string_view kFiles = "files/work";   // model::FileRequest, bytes -> model::FileResult, bytes
+constexpr std::string_view kWatch = "files/watch";  // model::WatchRequest -> lists of model::FileEvent
+constexpr std::string_view kChanges = "files/changes";  // model::ChangeRequest -> model::ChangeReport
+constexpr std::string_view kConnect = "port/connect";   // PortNumber, bytes -> Nothing, bytes
+constexpr std::string_view kStats = "stats";            // Nothing -> model::GuestStats
 constexpr std::string_view kPing = "ping";              // Nothing -> Nothing
 constexpr std::string_view kActivity = "activity";      // Nothing -> CommandActivity
 constexpr std::string_view kSettle = "settle";          // Nothing -> Nothing
@@ -51,6 +57,11 @@ struct ProcessName {
   std::string process_id;
 };
 BOOST_DESCRIBE_STRUCT(ProcessName, (), (process_id))
+
+struct PortNumber {
+  std::uint16_t port = 0;
+};
+BOOST_DESCRIBE_STRUCT(PortNumber, (), (port))
 
 struct Nothing {};
 BOOST_DESCRIBE_STRUCT(Nothing, (), ())

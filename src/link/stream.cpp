@@ -32,6 +32,9 @@ Task<> CallStream::write(std::string_view data, Deadline deadline) {
   return call_.wait_for_room(deadline);
 }
 
-void CallStream::end_output() { call_.send(MessageType::end, ""); }
+void CallStream::end_output() {
+  call_.send(MessageType::end, "");
+  call_.finish();
+}
 
 }  // namespace paddock::link

@@ -21,6 +21,7 @@ class CallStream final : public sys::Duplex {
   // All of it is queued before the wait, so a cancelled write is never a partial one.
   Task<> write(std::string_view data, Deadline deadline) override;
   void end_output() override;
+  Task<> drain(Deadline deadline) override { return call_.wait_until_closed(deadline); }
 
  private:
   Call call_;

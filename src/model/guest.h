@@ -1,8 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
+#include "model/file.h"
 #include "model/process.h"
+#include "model/stats.h"
 #include "sys/duplex.h"
 
 namespace paddock::model {
@@ -15,6 +18,23 @@ class ProcessStream {
   virtual Task<std::optional<ProcessEvent>> next(Deadline deadline) = 0;
 };
 
+// Gives the next bytes, and nothing at their end.
+using ByteSource = std::function<Task<std::string>()>;
+
+struct FileReading {
+  FileInfo info;
+  std::optional<std::uint64_t> length;
+  std::unique_ptr<sys::Duplex> content;  // It throws if the guest fails midway.
+};
+
+class FileWatch {
+ public:
+  virtual ~FileWatch() = default;
+
+  // Empty if nothing happened by the deadline.
+  virtual Task<std::vector<FileEvent>> next(Deadline deadline) = 0;
+};
+
 // The inside of one sandbox. Everything that comes back is the guest's word.
 class Guest {
  public:
@@ -24,7 +44,20 @@ class Guest {
   virtual Task<ProcessInfo> get(std::string process_id) = 0;
   virtual Task<> signal(SignalRequest request) = 0;
   // Returns when the process's pipe has taken all of `data`.
-  virtual Task<> write_input(InputRequest request, std::string data) = 0;
+  virtual Task<> write_input(InputRequest request, std::string data, Deadline deadline) = 0;
+  virtual Task<> resize(ResizeRequest request) = 0;
+
+  // `input` is for the verbs that take bytes. If it throws, the file is as it was.
+  virtual Task<FileResult> work_on_files(FileRequest request, ByteSource input) = 0;
+  // For the verbs that give bytes.
+  virtual Task<FileReading> read_files(FileRequest request) = 0;
+  // Returns once it is watching.
+  virtual Task<std::unique_ptr<FileWatch>> watch(WatchRequest request) = 0;
+  virtual Task<ChangeReport> track_changes(ChangeRequest request) = 0;
+
+  // To a TCP port, also one that listens on loopback alone.
+  virtual Task<std::unique_ptr<sys::Duplex>> connect(std::uint16_t port) = 0;
+  virtual Task<GuestStats> stats() = 0;
 };
 
 }  // namespace paddock::model

@@ -16,6 +16,12 @@ namespace paddock::model {
 
 using Environment = std::map<std::string, std::string>;
 
+struct TerminalSize {
+  std::uint16_t cols = 80;
+  std::uint16_t rows = 24;
+};
+BOOST_DESCRIBE_STRUCT(TerminalSize, (), (cols, rows))
+
 struct Command {
   std::vector<std::string> argv;
   std::optional<std::string> cwd;   // Default: the user's home.
@@ -23,10 +29,14 @@ struct Command {
   Environment env;
   std::optional<std::int64_t> timeout_ms;
   bool open_stdin = false;
+  bool has_socket_stdin = false;  // Makes that true if it is started over WebSocket.
   // Whether the command lasts until every holder of its stdout and stderr has let go.
   bool wait_for_pipes = false;
+  std::optional<TerminalSize> terminal;  // In place of pipes. All its output is stdout.
 };
-BOOST_DESCRIBE_STRUCT(Command, (), (argv, cwd, user, env, timeout_ms, open_stdin, wait_for_pipes))
+BOOST_DESCRIBE_STRUCT(Command, (),
+                      (argv, cwd, user, env, timeout_ms, open_stdin, has_socket_stdin, wait_for_pipes,
+                       terminal))
 
 enum class ExitStatus : std::uint8_t { exited, signaled, timed_out };
 BOOST_DESCRIBE_ENUM(ExitStatus, exited, signaled, timed_out)
@@ -93,6 +103,12 @@ struct InputRequest {
   bool close = false;
 };
 BOOST_DESCRIBE_STRUCT(InputRequest, (), (process_id, offset, close))
+
+struct ResizeRequest {
+  std::string process_id;
+  TerminalSize size;
+};
+BOOST_DESCRIBE_STRUCT(ResizeRequest, (), (process_id, size))
 
 struct ProcessStarted {
   int pid = 0;

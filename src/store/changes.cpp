@@ -17,6 +17,7 @@ Changes& Changes::put(const model::Sandbox& sandbox) {
 
 Changes& Changes::remove(const model::Sandbox& sandbox) {
   append({"DELETE FROM sessions WHERE sandbox_id = $1", {sandbox.id}});
+  append({"DELETE FROM ports WHERE sandbox_id = $1", {sandbox.id}});
   keep_newest_rolling(sandbox, 0);
   return append({"DELETE FROM sandboxes WHERE id = $1", {sandbox.id}});
 }
@@ -75,26 +76,6 @@ Changes& Changes::keep_newest_rolling(const model::Sandbox& sandbox, std::int64_
        "(SELECT id FROM snapshots WHERE sandbox_id = $1 AND retention = 'rolling' "
        "ORDER BY created_at DESC LIMIT $2)",
        {sandbox.id, kept}});
-}
-
-Changes& Changes::add(const model::Session& session) {
-  return append(
-      {.sql = "INSERT INTO sessions SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, NULL, NULL FROM sandboxes "
-              "WHERE id = $3 AND tenant = $2 AND state <> 'deleting'",
-       .parameters = {session.id, session.tenant, session.sandbox_id, sys::encode(session.pending),
-                      session.token_hash, column(session.token_expires_at), column(session.created_at),
-                      column(session.updated_at), column(session.expires_at)},
-       .must_change = true});
-}
-
-Changes& Changes::put_token(const model::Session& session) {
-  return append(
-      {"UPDATE sessions SET token_hash = $2, token_expires_at = $3, updated_at = $4 WHERE id = $1",
-       {session.id, session.token_hash, column(session.token_expires_at), column(session.updated_at)}});
-}
-
-Changes& Changes::mark_started(const model::Session& session) {
-  return append({"UPDATE sessions SET pending = NULL WHERE id = $1", {session.id}});
 }
 
 Changes& Changes::remember(const model::IdempotencyKey& key, const std::string& result_id, Time now) {

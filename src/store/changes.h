@@ -10,7 +10,7 @@ namespace paddock::store {
 class Changes {
  public:
   Changes& put(const model::Sandbox& sandbox);
-  // With its sessions and its rolling snapshots.
+  // With its sessions, its ports and its rolling snapshots.
   Changes& remove(const model::Sandbox& sandbox);
   Changes& put(const model::Operation& operation);
   Changes& add(const std::string& tenant, const std::string& sandbox_id, const model::Event& event);
@@ -22,10 +22,6 @@ class Changes {
   Changes& require(const model::Snapshot& snapshot);
   Changes& remove(const model::Snapshot& snapshot);
   Changes& keep_newest_rolling(const model::Sandbox& sandbox, std::int64_t kept);
-  // On condition that its sandbox is the tenant's, and is not being deleted.
-  Changes& add(const model::Session& session);
-  Changes& put_token(const model::Session& session);
-  Changes& mark_started(const model::Session& session);
   // For a day, on condition that the key is not remembered already.
   Changes& remember(const model::IdempotencyKey& key, const std::string& result_id, Time now);
   Changes& put_api_key(const std::string& id, const std::string& tenant, const std::string& hash);

@@ -18,7 +18,9 @@ Task<> copy_to_end(Duplex& from, std::string bytes, Duplex& to) {
 }  // namespace
 
 Task<> splice(Duplex& a, std::string early, Duplex& b) {
-  return together(copy_to_end(a, std::move(early), b), copy_to_end(b, "", a));
+  co_await together(copy_to_end(a, std::move(early), b), copy_to_end(b, "", a));
+  co_await a.drain(after(kStalledPeerPatience));
+  co_await b.drain(after(kStalledPeerPatience));
 }
 
 }  // namespace paddock::sys

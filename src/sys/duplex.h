@@ -18,6 +18,8 @@ class Duplex {
   virtual Task<> write(std::string_view data, Deadline deadline) = 0;
   // The peer reads to the end of what was written, and may still answer.
   virtual void end_output() = 0;
+  // After both directions have ended: returns once destroying this loses nothing that was written.
+  virtual Task<> drain(Deadline /*deadline*/) { co_return; }
 };
 
 // Copies both ways until both have ended, or one fails. `early` has already been read from `a`.

@@ -87,6 +87,13 @@ std::optional<IpEndpoint> IpEndpoint::local_end_of(int socket) {
   return from(reinterpret_cast<sockaddr*>(&storage));
 }
 
+std::optional<IpEndpoint> IpEndpoint::far_end_of(int socket) {
+  sockaddr_storage storage{};
+  socklen_t length = sizeof storage;
+  ::getpeername(socket, reinterpret_cast<sockaddr*>(&storage), &length);
+  return from(reinterpret_cast<sockaddr*>(&storage));
+}
+
 socklen_t IpEndpoint::store(sockaddr_storage& target) const {
   target = {};
   if (address.is_v4()) {

@@ -54,6 +54,7 @@ struct IpEndpoint {
   // Empty for any other family.
   static std::optional<IpEndpoint> from(const sockaddr* source);
   static std::optional<IpEndpoint> local_end_of(int socket);
+  static std::optional<IpEndpoint> far_end_of(int socket);
 
   // Returns the length.
   socklen_t store(sockaddr_storage& target) const;

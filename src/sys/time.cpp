@@ -17,4 +17,19 @@ std::string to_rfc3339(Time time) {
   return fmt::format("{}.{:06}Z", std::string_view(text.data(), length), (time - seconds).count());
 }
 
+std::optional<Time> parse_rfc3339(const std::string& text) {
+  std::tm parts{};
+  const char* rest = ::strptime(text.c_str(), "%FT%T", &parts);
+  if (rest == nullptr) return std::nullopt;
+  Time::duration fraction{};
+  if (*rest == '.') {
+    for (Time::duration unit = 100ms; *++rest >= '0' && *rest <= '9'; unit /= 10)
+      fraction += (*rest - '0') * unit;
+  }
+  rest = ::strptime(rest, "%z", &parts);
+  if (rest == nullptr || *rest != '\0') return std::nullopt;
+  const long offset = parts.tm_gmtoff;
+  return Time((::timegm(&parts) - offset) * 1s) + fraction;
+}
+
 }  // namespace paddock::sys

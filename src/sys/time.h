@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 #include <string>
 
 namespace paddock {
@@ -24,6 +25,7 @@ namespace sys {
 
 inline Time now() { return std::chrono::floor<Time::duration>(std::chrono::system_clock::now()); }
 std::string to_rfc3339(Time time);
+std::optional<Time> parse_rfc3339(const std::string& text);
 
 }  // namespace sys
 }  // namespace paddock

@@ -1,10 +1,12 @@
 #include <csignal>
 
+#include "api/native/attach_token.h"
 #include "api/native/errors.h"
 #include "api/native/event_stream.h"
 #include "api/native/guest_routes.h"
 #include "api/native/idle_policy.h"
 #include "api/native/paging.h"
+#include "api/native/session_routes.h"
 #include "api/native/views.h"
 #include "http/sse.h"
 #include "sys/text.h"
@@ -24,31 +26,16 @@ struct CommandBody {
 };
 BOOST_DESCRIBE_STRUCT(CommandBody, (), (command, cwd, user, env, timeout, pty, open_stdin, wait_for_pipes))
 
+struct SizeBody {
+  std::int64_t cols = 80;
+  std::int64_t rows = 24;
+};
+BOOST_DESCRIBE_STRUCT(SizeBody, (), (cols, rows))
+
 struct SignalBody {
   std::optional<std::int64_t> signal;
 };
 BOOST_DESCRIBE_STRUCT(SignalBody, (), (signal))
-
-model::Command parse_command(const json::value& source) {
-  auto body = sys::from_json<CommandBody>(source);
-  if (!body.command) sys::throw_wrong_shape("command", "an array of strings");
-  // SPACE's `stdin` is for WebSockets. Over SSE it changes nothing.
-  if (const auto* in = source.as_object().if_contains("stdin");
-      in != nullptr && !in->is_bool() && !in->is_null()) {
-    sys::throw_wrong_shape("stdin", "true or false");
-  }
-  if (!body.pty.is_null())
-    throw Error(ErrorKind::invalid, "this server does not support `pty`").with("field", "pty");
-  model::Command command{.argv = std::move(*body.command),
-                         .cwd = std::move(body.cwd),
-                         .user = std::move(body.user),
-                         .env = std::move(body.env),
-                         .timeout_ms = std::nullopt,
-                         .open_stdin = body.open_stdin,
-                         .wait_for_pipes = body.wait_for_pipes};
-  if (body.timeout) command.timeout_ms = parse_duration_field(*body.timeout, "timeout");
-  return command;
-}
 
 std::string process_id(const Call& call) {
   const std::string& id = call.parameters.find("process_id")->second;
@@ -62,7 +49,7 @@ Task<std::shared_ptr<model::Guest>> processes_of(const Call& call) {
   const std::string sandbox_id = call.sandbox_id();
   const control::Use use =
       call.query_flag("wake").value_or(true) ? control::Use::access : control::Use::follow_up;
-  co_return co_await call.services.commands.processes(call.tenant, sandbox_id, use);
+  co_return co_await call.services.guests.reach(call.tenant, sandbox_id, use);
 }
 
 Task<http::Response> send_signal(const Call& call, int signal, model::SignalTarget target) {
@@ -74,19 +61,45 @@ Task<http::Response> send_signal(const Call& call, int signal, model::SignalTarg
 
 }  // namespace
 
+model::TerminalSize parse_terminal_size(const json::value& source, const char* field) {
+  SizeBody size;
+  if (!source.is_null()) sys::read_json(source, size, field);
+  if (std::min(size.cols, size.rows) < 1 || std::max(size.cols, size.rows) > UINT16_MAX)
+    throw Error(ErrorKind::invalid, "`cols` and `rows` must be from 1 to 65535").with("field", field);
+  return {static_cast<std::uint16_t>(size.cols), static_cast<std::uint16_t>(size.rows)};
+}
+
+model::Command parse_command(const json::value& source) {
+  auto body = sys::from_json<CommandBody>(source);
+  if (!body.command) sys::throw_wrong_shape("command", "an array of strings");
+  model::Command command{.argv = std::move(*body.command),
+                         .cwd = std::move(body.cwd),
+                         .user = std::move(body.user),
+                         .env = std::move(body.env),
+                         .open_stdin = body.open_stdin,
+                         .wait_for_pipes = body.wait_for_pipes};
+  if (const auto* in = source.as_object().if_contains("stdin"); in != nullptr && !in->is_null())
+    sys::read_json(*in, command.has_socket_stdin, "stdin");
+  if (!body.pty.is_null()) command.terminal = parse_terminal_size(body.pty, "pty");
+  if (body.timeout) command.timeout_ms = parse_duration_field(*body.timeout, "timeout");
+  return command;
+}
+
 Task<http::Response> create_command(const Call& call) {
-  const std::string sandbox_id = call.sandbox_id();
+  call.sandbox_id();
   model::Command command = parse_command(co_await call.json_body());
-  const model::IdempotencyKey key = call.idempotency_key(sys::encode(command));
   const bool wants_stream = call.request.headers.lists("accept", http::kEventStreamType);
   if (wants_stream) last_event_id(call.request);
-  const control::IssuedSession issued =
-      co_await call.services.commands.create(key, sandbox_id, std::move(command));
+  if (wants_stream && command.terminal)
+    throw Error(ErrorKind::invalid, "a `pty` is started over WebSocket").with("field", "pty");
+
+  model::SessionTarget target{.kind = model::SessionKind::process};
+  const control::IssuedSession issued = co_await issue_session(call, std::move(target), std::move(command));
   if (wants_stream) {
     try {
       http::Response response = co_await open_event_stream(call, issued.session);
       response.status = 201;
-      const json::object announcement{{"type", "command"}, {"command", view(issued)}};
+      const json::object announcement{{"type", "command"}, {"command", command_view(issued)}};
       response.body.insert(0, http::sse_event("command", json::serialize(announcement)));
       co_return response;
     } catch (const Error& error) {
@@ -94,23 +107,17 @@ Task<http::Response> create_command(const Call& call) {
       if (error.kind() != ErrorKind::busy && error.kind() != ErrorKind::not_ready) throw;
     }
   }
-  co_return json_response(201, view(issued));
+  co_return json_response(201, command_view(issued));
 }
 
 Task<http::Response> stream_session_events(const Call& call) {
-  for (const char* name : {"token", "access_token", "data_plane_token"}) {
-    if (call.request.query.contains(name))
-      throw Error(ErrorKind::invalid, "a token does not belong in a URL");
-  }
-  const std::string session_id = call.id("session_id", "proc_");
+  const PresentedToken presented(call.request);
   last_event_id(call.request);
-  const auto token = call.bearer_token();
-  if (!token)
-    throw Error(ErrorKind::unauthorized, "send the attach token as `Authorization: Bearer dpt_...`");
-  if (!token->starts_with("dpt_") || token->size() != 68 || !sys::is_lower_hex(token->substr(4))) {
-    throw Error(ErrorKind::invalid, "this route takes the command's attach token, not an API key");
-  }
-  const model::Session session = co_await call.services.commands.authorize(session_id, *token);
+  const model::Session session = co_await authorize_session(call, presented.token);
+  if (session.target.kind != model::SessionKind::process && !session.target.watch)
+    throw Error(ErrorKind::invalid, "only process and file watch sessions have events");
+  if (session.pending && session.target.has_terminal)
+    throw Error(ErrorKind::invalid, "a `pty` is started over WebSocket");
   co_return co_await open_event_stream(call, session);
 }
 
@@ -145,6 +152,14 @@ Task<http::Response> signal_process(const Call& call) {
   co_return co_await send_signal(call, static_cast<int>(*signal), model::SignalTarget::group);
 }
 
+Task<http::Response> resize_process(const Call& call) {
+  model::ResizeRequest request{.process_id = process_id(call)};
+  request.size = parse_terminal_size(co_await call.json_body(), "size");
+  const auto processes = co_await processes_of(call);
+  co_await processes->resize(std::move(request));
+  co_return json_response(200, json::object{{"ok", true}});
+}
+
 Task<http::Response> write_process_input(const Call& call) {
   model::InputRequest request{.process_id = process_id(call), .offset = std::nullopt, .close = false};
   if (const auto offset = call.query("offset")) {
@@ -154,7 +169,7 @@ Task<http::Response> write_process_input(const Call& call) {
   request.close = call.query_flag("close").value_or(false);
   const auto processes = co_await processes_of(call);
   std::string data = co_await call.request.read_body(kMaxBody);
-  co_await processes->write_input(std::move(request), std::move(data));
+  co_await processes->write_input(std::move(request), std::move(data), after(30s));
   co_return json_response(200, json::object{{"ok", true}});
 }
 

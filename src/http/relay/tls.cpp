@@ -82,6 +82,30 @@ TlsSession TlsServer::accept_with(const Certificate& certificate) const {
   return session;
 }
 
+TlsIdentity::TlsIdentity(std::string_view chain_pem, std::string_view key_pem)
+    : context_(make_context(TLS_server_method())) {
+  SSL_CTX* context = context_.get();
+  SSL_CTX_set_num_tickets(context, 0);
+  const sys::Bio chain = sys::read_from(chain_pem);
+  const std::shared_ptr<X509> own(PEM_read_bio_X509(chain.get(), nullptr, nullptr, nullptr), X509_free);
+  sys::require_openssl(own && SSL_CTX_use_certificate(context, own.get()) == 1, "read the certificate");
+  while (X509* issuer = PEM_read_bio_X509(chain.get(), nullptr, nullptr, nullptr))
+    SSL_CTX_add0_chain_cert(context, issuer);
+  ERR_clear_error();
+  const auto key = sys::read_pem(key_pem, PEM_read_bio_PrivateKey, EVP_PKEY_free, "read the key");
+  sys::require_openssl(
+      SSL_CTX_use_PrivateKey(context, key.get()) == 1 && SSL_CTX_check_private_key(context) == 1,
+      "use the key with the certificate");
+}
+
+TlsSession TlsIdentity::accept() const {
+  TlsSession session = make_session(context_.get());
+  SSL_set_accept_state(session.get());
+  return session;
+}
+
+TlsClient::TlsClient() : TlsClient("") { SSL_CTX_set_default_verify_paths(context_.get()); }
+
 TlsClient::TlsClient(std::string_view trusted_pem) : context_(make_context(TLS_client_method())) {
   SSL_CTX_set_verify(context_.get(), SSL_VERIFY_PEER, nullptr);
   const sys::Bio source = sys::read_from(trusted_pem);

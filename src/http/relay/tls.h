@@ -36,9 +36,23 @@ class TlsServer {
   std::shared_ptr<evp_pkey_st> key_;
 };
 
+// Accepts TLS, for HTTP/1.1, under one certificate.
+class TlsIdentity {
+ public:
+  // The chain begins with the server's own. Throws unless the key is for that.
+  TlsIdentity(std::string_view chain_pem, std::string_view key_pem);
+
+  TlsSession accept() const;
+
+ private:
+  std::shared_ptr<ssl_ctx_st> context_;
+};
+
 // Connects only to a server whose certificate is trusted, current, and for the name.
 class TlsClient {
  public:
+  // Trusts what the system does, or SSL_CERT_FILE. It blocks.
+  TlsClient();
   explicit TlsClient(std::string_view trusted_pem);
 
   // `host` is a name or an address.

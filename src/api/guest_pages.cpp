@@ -1,0 +1,61 @@
+#include "api/guest_pages.h"
+
+#include "http/proxy.h"
+#include "sys/text.h"
+
+namespace paddock::api {
+namespace {
+
+Task<> fail_after(Task<> ending) {
+  co_await std::move(ending);
+  throw Error(ErrorKind::unavailable, "the client's right to the stream has ended");
+}
+
+}  // namespace
+
+Task<http::Response> forward_to_guest(control::Services& services, const std::string& tenant,
+                                      const control::PortAddress& address, http::Request& request,
+                                      std::string origin) {
+  const std::string own_host = fmt::format("localhost:{}", address.port);
+  const std::size_t scheme_end = origin.find("://");
+  http::Headers& headers = request.headers;
+  for (const char* name : {"forwarded", "x-forwarded-for", "x-forwarded-port", "x-real-ip"})
+    headers.remove(name);
+  headers.set("host", own_host);
+  headers.set("x-forwarded-proto", origin.substr(0, scheme_end));
+  headers.set("x-forwarded-host", origin.substr(scheme_end + 3));
+  try {
+    std::shared_ptr<sys::Duplex> connection =
+        co_await services.guests.connect(tenant, address.sandbox_id, address.port);
+    co_return co_await http::forward(request, std::move(connection));
+  } catch (const Error& error) {
+    constexpr std::array kPassed{ErrorKind::rate_limited, ErrorKind::not_ready, ErrorKind::invalid,
+                                 ErrorKind::not_found, ErrorKind::no_capacity};
+    if (error.detail("reason") == "sandbox_not_running" || std::ranges::count(kPassed, error.kind()) > 0)
+      throw;
+    throw Error(ErrorKind::protocol, "port {} of the sandbox did not answer: {}", address.port, error.what())
+        .with("fault", "guest");
+  }
+}
+
+void end_stream_with(http::Response& response, std::function<Task<>()> ending) {
+  if (!response.stream) return;
+  response.stream = [stream = std::move(response.stream),
+                     ending = std::move(ending)](const http::BodyWriter& write) {
+    return sys::race(stream(write), fail_after(ending()));
+  };
+}
+
+void confine_cookies(http::Headers& headers, std::string_view added_attributes) {
+  for (auto& [name, value] : headers) {
+    if (!sys::equal_in_any_case(name, "set-cookie")) continue;
+    std::vector<std::string_view> parts = sys::split(value, ';');
+    const auto names_domain = [](std::string_view part) {
+      return sys::equal_in_any_case(sys::trim(part.substr(0, part.find('='))), "domain");
+    };
+    parts.erase(std::remove_if(parts.begin() + 1, parts.end(), names_domain), parts.end());
+    value = fmt::format("{}{}", fmt::join(parts, ";"), added_attributes);
+  }
+}
+
+}  // namespace paddock::api

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include "guest/accounts.h"
+#include "model/file.h"
+#include "sys/error.h"
+#include "sys/files.h"
+
+namespace paddock::guest {
+
+// For this thread alone, and for good.
+void become(const Account& account);
+
+// Absolute, and with no slash at its end.
+std::string resolve(const Account& account, std::string_view path);
+
+// A name may be any bytes, and JSON holds only text. What is not text becomes U+FFFD.
+std::string as_text(std::string_view name);
+
+model::FileInfo describe(const std::string& path, const struct stat& status);
+
+template <class Result>
+Result check_path(Result result, const char* action, const std::string& path) {
+  if (result >= 0) return result;
+  const int cause = errno;
+  throw Error::system(cause, fmt::format("{} {}", action, sys::quote(path)));
+}
+
+// With its parents. False if it was there.
+bool make_folders(const std::string& path);
+
+}  // namespace paddock::guest

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+
+#include "guest/poller.h"
+#include "link/channel.h"
+
+namespace paddock::guest {
+
+// Connects to a TCP port at whichever of the guest's own addresses it listens on, replies, and then carries
+// bytes both ways.
+void relay_port(Poller& poller, const std::shared_ptr<link::Channel>& channel, std::uint16_t port);
+
+}  // namespace paddock::guest
