@@ -75,6 +75,18 @@ json::object environment_from(const std::vector<std::string>& assignments) {
   return env;
 }
 
+std::map<std::string, std::string> metadata_from(const std::vector<std::string>& assignments) {
+  std::map<std::string, std::string> metadata;
+  for (const std::string& assignment : assignments) {
+    const std::size_t equals = assignment.find('=');
+    if (equals == std::string::npos)
+      throw Error(ErrorKind::invalid, "--metadata {}: that is not KEY=VALUE", sys::quote(assignment));
+    if (!metadata.emplace(assignment.substr(0, equals), assignment.substr(equals + 1)).second)
+      throw Error(ErrorKind::invalid, "--metadata {}: that key has a value already", sys::quote(assignment));
+  }
+  return metadata;
+}
+
 Task<> NewSandbox::create(const SandboxOptions& options) {
   const json::value policy = co_await policy_from(api_, options.network);
   const json::object body{{"template", options.template_ref},
@@ -85,6 +97,7 @@ Task<> NewSandbox::create(const SandboxOptions& options) {
                           {"volume_mounts", volume_mounts_from(options.volumes)},
                           {"name", sys::to_json(options.name)},
                           {"env", environment_from(options.env)},
+                          {"metadata", sys::to_json(metadata_from(options.metadata))},
                           {"resources", json::object{{"vcpu", sys::to_json(options.cpus)},
                                                      {"memory_mib", sys::to_json(options.memory_mib)},
                                                      {"disk_mib", sys::to_json(options.disk_mib)}}}};

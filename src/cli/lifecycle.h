@@ -11,6 +11,8 @@ namespace paddock::cli {
 // "NAME=VALUE", or "NAME" for the caller's own value.
 json::object environment_from(const std::vector<std::string>& assignments);
 
+// From "KEY=VALUE".
+std::map<std::string, std::string> metadata_from(const std::vector<std::string>& assignments);
 // From "VOLUME:PATH[:ro]".
 json::array volume_mounts_from(const std::vector<std::string>& flags);
 // Empty if no flag says anything.

@@ -1,4 +1,6 @@
 
+#include <fmt/ranges.h>
+
 #include "cli/commands.h"
 #include "cli/lifecycle.h"
 #include "cli/output.h"
@@ -7,9 +9,18 @@
 namespace paddock::cli {
 namespace {
 
-Task<> list_all(ApiClient& api, bool as_json) {
-  const json::array sandboxes = co_await api.get_all("/v1/sandboxes");
-  if (as_json) co_return print_json(sandboxes);
+std::string listing_path(const List& options) {
+  std::vector<std::string> filters;
+  if (!options.states.empty())
+    filters.push_back("state=" + http::encode_for_url(fmt::to_string(fmt::join(options.states, ","))));
+  for (const auto& [key, value] : metadata_from(options.metadata))
+    filters.push_back(fmt::format("metadata.{}={}", http::encode_for_url(key), http::encode_for_url(value)));
+  return fmt::format("/v1/sandboxes{}{}", filters.empty() ? "" : "?", fmt::join(filters, "&"));
+}
+
+Task<> list_all(ApiClient& api, const List& options) {
+  const json::array sandboxes = co_await api.get_all(listing_path(options));
+  if (options.json) co_return print_json(sandboxes);
   std::vector<std::vector<std::string>> rows{{"ID", "STATE", "TEMPLATE", "CREATED", "NAME"}};
   for (const json::value& sandbox : sandboxes) {
     rows.push_back({text_at(sandbox, "id"), text_at(sandbox, "state"), text_at(sandbox, "template"),
@@ -43,7 +54,7 @@ Task<int> execute(Context& context, Create options) {
 
 Task<int> execute(Context& context, List options) {
   ApiClient api(context.loop, require_server(context.paths));
-  co_return co_await interruptibly(context, list_all(api, options.json));
+  co_return co_await interruptibly(context, list_all(api, options));
 }
 
 Task<int> execute(Context& context, Inspect options) {

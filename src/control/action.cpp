@@ -11,6 +11,8 @@ namespace {
 using model::OperationKind;
 using model::SandboxState;
 
+constexpr Duration kStartTurnPatience = 30min;
+
 model::Sandbox child_of(const model::Sandbox& parent, const model::ForkOrder& order,
                         model::Placement placement) {
   model::Sandbox child{.id = sys::make_id("sbx_"),
@@ -139,6 +141,22 @@ Task<> Action::put_back() {
   }
 }
 
+Task<> Action::take_start_turn(std::uint64_t count) {
+  if (commons_.tenants.throttle_of(sandbox_.tenant).limits_starts())
+    co_await sys::race(wait_for_start_turn(count), fail_when_deleted());
+}
+
+Task<> Action::wait_for_start_turn(std::uint64_t count) {
+  start_turn_ = co_await commons_.tenants.throttle_of(sandbox_.tenant)
+                    .take_start_turn(count, after(kStartTurnPatience));
+}
+
+Task<> Action::fail_when_deleted() {
+  const std::shared_ptr<Presence> presence = commons_.roster.find(sandbox_.tenant, sandbox_.id);
+  while (presence->state != SandboxState::deleting) co_await presence->changed.wait(kUntilCancelled);
+  throw model::not_running(sandbox_.id, SandboxState::deleting, std::nullopt);
+}
+
 Task<> Action::suspend() {
   model::Sandbox left = sandbox_;
   co_await sys::on_failure(save_and_commit(left), put_back());
@@ -173,6 +191,10 @@ Task<> Action::stop() {
 
 Task<> Action::run_as(model::Sandbox target, bool with_memory, store::Changes changes) {
   model::Node& node = commons_.node;
+  const bool is_restored = with_memory && target.placement.machine_id.empty();
+  const Quotas::Claim memory =
+      commons_.tenants.quotas().claim_memory(target, memory_to_start(target, is_restored));
+  co_await take_start_turn(1);
   target.placement = co_await node.prepare(target, with_memory);
   Roster::Locked locked;
   co_await sys::on_failure(commit_running(target, std::move(changes), locked),
@@ -203,7 +225,14 @@ Task<> Action::checkpoint() {
   const model::SaveRequest request{
       .with_memory = order_.with_memory && sandbox_.state != SandboxState::stopped,
       .standalone = order_.standalone};
+  Quotas& quotas = commons_.tenants.quotas();
+  Ledger& ledger = commons_.roster.ledger_of(sandbox_.tenant);
+  // Its size is known only once it is stored. If there is no room for that, it is garbage.
+  Consumption size{.saved_bytes = 1};
+  co_await quotas.claim(sandbox_.tenant, size);
   const model::Stored stored = co_await commons_.node.save(sandbox_, request);
+  size.saved_bytes = ledger.has(stored.state) ? 0 : stored.state.size_bytes;
+  const Quotas::Claim claim = co_await quotas.claim(sandbox_.tenant, size);
 
   Roster::Locked locked = co_await reread();
   model::Sandbox& sandbox = locked.sandbox;
@@ -225,6 +254,7 @@ Task<> Action::checkpoint() {
   if (!is_rolling) sandbox.activity.access = sys::now();
   operation_.snapshot_id = snapshot.id;
   co_await commit(sandbox, std::move(changes));
+  ledger.put_snapshot(snapshot);
 }
 
 Task<> Action::roll_back() {
@@ -247,8 +277,15 @@ Task<> Action::roll_back() {
 
 Task<> Action::fork() {
   model::Node& node = commons_.node;
-  const std::vector<model::PreparedChild> prepared =
-      co_await node.prepare_fork(sandbox_, order_.fork.value().count);
+  const std::size_t count = order_.fork.value().count;
+  const Consumption share = commons_.tenants.quotas().share_of_child(sandbox_);
+  co_await commons_.tenants.quotas().foresee(sandbox_, operation_);
+  while (claims_.size() < count) {
+    Quotas::Claim claim = co_await commons_.tenants.quotas().claim(sandbox_.tenant, share);
+    claims_.push_back(std::move(claim));
+  }
+  co_await take_start_turn(count);
+  const std::vector<model::PreparedChild> prepared = co_await node.prepare_fork(sandbox_, count);
   if (std::ranges::all_of(prepared, [](const auto& child) { return child.problem.has_value(); }))
     throw prepared.front().problem->to_error();
   std::vector<model::Sandbox> children;
@@ -289,8 +326,12 @@ Task<> Action::commit_children(const std::vector<model::PreparedChild>& prepared
       co_await commons_.loans.lend_again(parent.tenant, children.front().request.network);
   parent.activity.access = sys::now();
   co_await commit(parent, std::move(changes));
+  claims_.resize(children.size());
+  const std::uint64_t disk_bytes = commons_.tenants.quotas().share_of_child(sandbox_).disk_bytes;
   for (const model::Sandbox& child : children) {
     commons_.roster.note(child).receipts = receipts;
+    commons_.roster.ledger_of(child.tenant).expect_disk(child.id, disk_bytes);
+    claims_.pop_back();
     co_await commons_.node.activate(child);
   }
 }

@@ -43,12 +43,18 @@ class Action {
   Task<> discard(const std::vector<model::PreparedChild>& prepared);
   Task<> retire(model::Sandbox sandbox, model::SandboxState state);
   Task<> put_back();
+  // Waits until the tenant may start so many more VMs. Throws if the sandbox is deleted meanwhile.
+  Task<> take_start_turn(std::uint64_t count);
+  Task<> wait_for_start_turn(std::uint64_t count);
+  Task<> fail_when_deleted();
 
   Commons& commons_;
   model::Operation operation_;
   model::Order order_;
   model::Sandbox sandbox_;  // As it was when this began.
   model::Transition transition_;
+  Throttle::Ticket start_turn_;
+  std::vector<Quotas::Claim> claims_;  // Of a fork, one for each child.
 };
 
 }  // namespace paddock::control

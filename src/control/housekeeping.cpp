@@ -87,6 +87,11 @@ Task<Usage> Housekeeping::usage(const std::string& tenant) {
   }
 }
 
+Task<std::map<std::string, std::uint64_t>> Housekeeping::measure_machines() {
+  model::StorageSurvey found = co_await survey(model::Removal::nothing);
+  co_return std::move(found.machine_bytes);
+}
+
 Task<std::vector<model::Reclaimable>> Housekeeping::prune(bool dry_run) {
   const model::Removal removal = dry_run ? model::Removal::nothing : model::Removal::everything;
   model::StorageSurvey found = co_await survey(removal);

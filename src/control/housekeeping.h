@@ -32,6 +32,8 @@ class Housekeeping {
   void collect_soon();
 
   Task<Usage> usage(const std::string& tenant);
+  // What each VM's folder takes, by the machine's id.
+  Task<std::map<std::string, std::uint64_t>> measure_machines();
   // What went, or would go.
   Task<std::vector<model::Reclaimable>> prune(bool dry_run);
 

@@ -1,13 +1,42 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 
+#include "model/tenant.h"
 #include "store/store.h"
+#include "sys/keyed_mutex.h"
 
 namespace paddock::control {
 
-// API keys, of which only hashes are stored.
+// The id of the key in the operator's file. Nothing ends it while the server runs.
+constexpr const char* kOperatorKeyId = "operator";
+
+// Who sent a request.
+struct Caller {
+  std::string tenant;
+  std::string key_id;
+  model::Role role = model::Role::viewer;
+  std::string key_name;
+
+  // Throws unless its role is at least that.
+  void require(model::Role least) const;
+};
+
+struct KeyRequest {
+  std::string tenant;
+  std::string name;
+  model::Role role = model::Role::member;
+  std::optional<std::chrono::milliseconds> life;
+};
+
+struct IssuedKey {
+  model::ApiKey record;
+  std::string key;
+};
+
+// API keys, of which only hashes are stored. All are in memory too, so no check asks the store.
 class Keys {
  public:
   explicit Keys(store::Store& store) : store_(store) {}
@@ -15,19 +44,41 @@ class Keys {
   // In the form that E2B's SDKs insist on, so that one key can serve both APIs.
   static std::string generate();
 
-  // Makes `key` the operator's own, in place of any earlier one.
+  // Comes first: makes `key` the operator's own, in place of any earlier one, and reads the others.
   Task<> set_operator_key(const std::string& key);
-  // The tenant that `key` belongs to.
-  Task<std::string> authenticate(std::string_view key);
+
+  // Throws unless the key is known and valid.
+  Task<Caller> authenticate(std::string_view key);
+  // Its two halves, for a record of whose key was refused.
+  Caller identify(std::string_view key) const;
+  void require_valid(const std::string& key_id) const;
+
+  // Also if it has expired, or has gone with its tenant. An empty id names no key, and is not revoked.
+  bool is_revoked(const std::string& key_id) const;
+  // Never returns, but throws once the key is revoked. For a race with what was begun under it.
+  Task<> fail_when_revoked(std::string key_id) const;
+
+  // The new key has at most the role of `maker`'s, and does not outlive it.
+  Task<IssuedKey> create(const Caller& maker, KeyRequest request);
+  // Newest first, those that are no longer valid too.
+  std::vector<model::ApiKey> list(const std::string& tenant) const;
+  Task<model::ApiKey> revoke(const Caller& caller, const std::string& key_id);
+  // After the commit that removed the tenant.
+  void forget_tenant(const std::string& tenant);
 
  private:
   struct Known {
-    std::string tenant;
-    Deadline until;
+    model::ApiKey record;
+    sys::Event changed;
   };
 
+  void remember(model::ApiKey record);
+  void forget(const std::string& key_id);
+
   store::Store& store_;
-  std::map<std::string, Known> recent_;  // By hash. Only real keys get in, which bounds it.
+  std::map<std::string, std::shared_ptr<Known>> by_id_;
+  std::map<std::string, std::shared_ptr<Known>> by_hash_;
+  sys::KeyedMutex tenant_locks_;
 };
 
 }  // namespace paddock::control

@@ -134,6 +134,9 @@ Task<std::shared_ptr<Operations::Running>> Lifecycle::record(const model::Sandbo
   if (presence->queue.size() >= kMaxQueuedActions)
     throw Error(ErrorKind::rate_limited, "sandbox {} already has {} actions waiting", sandbox.id,
                 kMaxQueuedActions);
+  // So that the client is refused at once. A schedule has none, and its failed operation is the only word.
+  if (presence->queue.empty() && operation.cause != Cause::schedule)
+    co_await commons_.tenants.quotas().foresee(sandbox, operation);
   mark_queued(operation, changes);
   if (presence->queue.empty() && sandbox.state != SandboxState::creating) mark_running(operation, changes);
   changes.put(operation);

@@ -24,6 +24,7 @@ Task<model::Sandbox> Roster::read(const std::string& tenant, const std::string& 
 
 Task<Roster::Locked> Roster::lock(const std::string& tenant, const std::string& sandbox_id,
                                   Deadline deadline) {
+  find(tenant, sandbox_id);  // Another tenant must neither hold its lock nor learn that it is held.
   Locked locked;
   locked.guard = co_await lock_id(sandbox_id, deadline);
   locked.sandbox = co_await read(tenant, sandbox_id);
@@ -63,7 +64,11 @@ Presence& Roster::note(const model::Sandbox& sandbox) {
     presence = std::make_shared<Presence>();
     presence->tenant = sandbox.tenant;
     presence->id = sandbox.id;
+    presence->created_at = sandbox.created_at;
+    holdings_[sandbox.tenant].by_age.emplace(std::pair(sandbox.created_at, sandbox.id), presence.get());
   }
+  ledger_of(sandbox.tenant).put_sandbox(sandbox);
+  presence->metadata = digest_of(sandbox.request.metadata);
   model::Activity& activity = presence->activity;
   activity = {std::max(activity.access, sandbox.activity.access),
               std::max(activity.command, sandbox.activity.command),
@@ -81,7 +86,29 @@ Presence& Roster::note(const model::Sandbox& sandbox) {
 }
 
 void Roster::forget(const std::string& sandbox_id) {
-  if (const auto entry = present_.extract(sandbox_id)) entry.mapped()->receipts.clear();
+  const auto entry = present_.extract(sandbox_id);
+  if (!entry) return;
+  Presence& presence = *entry.mapped();
+  presence.receipts.clear();
+  Holdings& holdings = holdings_.at(presence.tenant);
+  holdings.by_age.erase({presence.created_at, sandbox_id});
+  holdings.ledger->remove_sandbox(sandbox_id);
+}
+
+std::vector<std::string> Roster::select(const std::string& tenant, const SandboxFilter& filter,
+                                        const store::Position& after, std::size_t limit) const {
+  std::vector<std::string> ids;
+  const auto holdings = holdings_.find(tenant);
+  if (holdings == holdings_.end()) return ids;
+  const auto& by_age = holdings->second.by_age;
+  const MetadataDigest wanted = digest_of(filter);
+  for (auto next = by_age.upper_bound(std::pair(after.created_at, after.id));
+       next != by_age.end() && ids.size() < limit; ++next) {
+    const Presence& presence = *next->second;
+    if (filter.allows(presence.shown_state()) && std::ranges::includes(presence.metadata, wanted))
+      ids.push_back(presence.id);
+  }
+  return ids;
 }
 
 }  // namespace paddock::control

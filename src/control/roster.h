@@ -2,7 +2,9 @@
 
 #include <deque>
 
+#include "control/ledger.h"
 #include "control/operations.h"
+#include "control/sandbox_filter.h"
 #include "control/secret_loans.h"
 
 namespace paddock::control {
@@ -18,6 +20,8 @@ struct Presence {
   // As last recorded.
   model::SandboxState state = model::SandboxState::creating;
   Time in_state_since;
+  Time created_at;
+  MetadataDigest metadata;
   model::IdlePolicy idle;
   std::optional<model::SnapshotSchedule> schedule;
 
@@ -71,10 +75,24 @@ class Roster {
   void forget(const std::string& sandbox_id);
   bool is_empty() const { return present_.empty(); }
 
+  // The ids of up to `limit` sandboxes, newest first. Their records have the last word on their metadata.
+  std::vector<std::string> select(const std::string& tenant, const SandboxFilter& filter,
+                                  const store::Position& after, std::size_t limit) const;
+
+  // It follows the records that are noted here.
+  Ledger& ledger_of(const std::string& tenant) { return *holdings_[tenant].ledger; }
+  void forget_tenant(const std::string& tenant) { holdings_.erase(tenant); }
+
   std::function<void(const std::shared_ptr<Presence>&)> on_note;
 
  private:
+  struct Holdings {
+    std::map<std::pair<Time, std::string>, const Presence*, std::greater<>> by_age;
+    std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
+  };
+
   store::Store& store_;
+  std::map<std::string, Holdings> holdings_;  // By tenant.
   std::map<std::string, std::shared_ptr<Presence>> present_;
   sys::KeyedMutex locks_;
 };

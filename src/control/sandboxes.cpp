@@ -13,6 +13,7 @@ using model::OperationKind;
 using model::OperationState;
 using model::SandboxState;
 
+constexpr Duration kCreateTurnPatience = 1min;
 constexpr std::size_t kListBatch = 100;
 constexpr std::size_t kMaxPageBytes = 4 * kMiB;
 
@@ -93,6 +94,13 @@ Task<std::string> Sandboxes::begin_create(const model::IdempotencyKey& key, mode
   store::Changes changes;
   if (sandbox.request.snapshot_id) changes.require(co_await inherit_from_snapshot(sandbox));
   co_await commons_.volumes.resolve(sandbox, changes);
+  const std::uint64_t disk_bytes = sandbox.saved ? sandbox.saved->size_bytes : 1;
+  const Consumption share{.sandboxes = 1,
+                          .memory_mib = memory_to_start(sandbox, sandbox.request.with_memory),
+                          .disk_bytes = disk_bytes};
+  const Quotas::Claim claim = co_await commons_.tenants.quotas().claim(sandbox.tenant, share);
+  Throttle::Ticket turn =
+      co_await commons_.tenants.throttle_of(sandbox.tenant).take_start_turn(1, after(kCreateTurnPatience));
   const model::NetworkPolicy none;
   SecretLoans::Receipts receipts =
       co_await commons_.loans.lend(sandbox.tenant, sandbox.request.network, none);
@@ -116,7 +124,9 @@ Task<std::string> Sandboxes::begin_create(const model::IdempotencyKey& key, mode
     throw;
   }
   commons_.roster.find(sandbox.tenant, sandbox.id)->receipts = std::move(receipts);
-  tasks_.spawn(finish_create(commons_.operations.track(operation), std::move(recorded_result)));
+  commons_.roster.ledger_of(sandbox.tenant).expect_disk(sandbox.id, disk_bytes);
+  tasks_.spawn(
+      finish_create(commons_.operations.track(operation), std::move(recorded_result), std::move(turn)));
   co_return operation.id;
 }
 
@@ -139,7 +149,7 @@ Task<> Sandboxes::restart_create(std::shared_ptr<Running> running, model::Sandbo
 }
 
 Task<> Sandboxes::finish_create(std::shared_ptr<Running> running,
-                                std::optional<model::Operation> recorded_result) {
+                                std::optional<model::Operation> recorded_result, Throttle::Ticket turn) {
   model::Operation& operation = running->operation;
   std::optional<model::StartReport> report;
   try {
@@ -149,6 +159,7 @@ Task<> Sandboxes::finish_create(std::shared_ptr<Running> running,
   } catch (const Error& error) {
     operation.problem = model::Problem::from(error);
   }
+  turn.reset();
   if (report && report->failure) operation.problem = report->problem;
   if (!operation.problem && recorded_result) {
     commons_.operations.untrack(*running, *recorded_result);
@@ -252,24 +263,44 @@ Task<model::Sandbox> Sandboxes::get(const std::string& tenant, const std::string
 }
 
 Task<Page<model::Sandbox>> Sandboxes::list(const std::string& tenant, store::Position after,
-                                           std::size_t limit) {
+                                           std::size_t limit, SandboxFilter filter) {
   Page<model::Sandbox> page;
   for (std::size_t bytes = 0;;) {
     const std::size_t wanted = std::min(limit + 1 - page.records.size(), kListBatch + 1);
-    std::vector<model::Sandbox> batch =
-        co_await commons_.store.list_sandboxes(tenant, after, static_cast<std::int64_t>(wanted));
+    std::vector<model::Sandbox> batch = co_await read_batch(tenant, filter, after, wanted);
     for (model::Sandbox& sandbox : batch) {
+      after = {sandbox.created_at, sandbox.id};
+      sandbox = commons_.roster.as_shown(std::move(sandbox));
+      if (!filter.matches(sandbox)) continue;
       page.more = page.records.size() == limit || bytes > kMaxPageBytes;
       if (page.more) co_return page;
-      after = {sandbox.created_at, sandbox.id};
       // No listing shows these, and they can be large.
       sandbox.request.env.clear();
       sandbox.request.network = {};
       bytes += sys::encode(sandbox.request).size();
-      page.records.push_back(commons_.roster.as_shown(std::move(sandbox)));
+      page.records.push_back(std::move(sandbox));
     }
     if (batch.size() < wanted) co_return page;
   }
+}
+
+Task<std::vector<model::Sandbox>> Sandboxes::read_batch(const std::string& tenant,
+                                                        const SandboxFilter& filter, store::Position after,
+                                                        std::size_t count) {
+  if (filter.is_empty())
+    co_return co_await commons_.store.list_sandboxes(tenant, after, static_cast<std::int64_t>(count));
+  // The roster knows the states that no record holds, and spares the store every record that cannot match.
+  std::vector<model::Sandbox> batch;
+  while (batch.size() < count) {
+    const std::vector<std::string> ids = commons_.roster.select(tenant, filter, after, count - batch.size());
+    if (ids.empty()) break;
+    after = {commons_.roster.find(tenant, ids.back())->created_at, ids.back()};
+    for (const std::string& id : ids) {
+      std::optional<model::Sandbox> sandbox = co_await commons_.store.find_sandbox(tenant, id);
+      if (sandbox) batch.push_back(std::move(*sandbox));
+    }
+  }
+  co_return batch;
 }
 
 Task<> Sandboxes::follow_failures() {

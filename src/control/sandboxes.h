@@ -28,18 +28,24 @@ class Sandboxes {
 
   Task<model::Sandbox> get(const std::string& tenant, const std::string& sandbox_id);
   // May end before `limit`, to bound its size.
-  Task<Page<model::Sandbox>> list(const std::string& tenant, store::Position after, std::size_t limit);
+  Task<Page<model::Sandbox>> list(const std::string& tenant, store::Position after, std::size_t limit,
+                                  SandboxFilter filter = {});
 
  private:
   using Running = Operations::Running;
 
   Task<std::string> begin_create(const model::IdempotencyKey& key, model::Sandbox sandbox);
   Task<model::Snapshot> inherit_from_snapshot(model::Sandbox& sandbox);
-  Task<> finish_create(std::shared_ptr<Running> running, std::optional<model::Operation> recorded_result);
+  Task<> finish_create(std::shared_ptr<Running> running, std::optional<model::Operation> recorded_result,
+                       Throttle::Ticket turn = nullptr);
   Task<> restart_create(std::shared_ptr<Running> running, model::Sandbox sandbox);
   Task<std::string> request_remove(const model::IdempotencyKey& key, const std::string& sandbox_id);
   Task<std::string> begin_remove(model::Sandbox sandbox, model::Operation operation, store::Changes changes);
   Task<> finish_remove(std::shared_ptr<Running> running, std::optional<model::Sandbox> sandbox);
+  // Up to `count` records that may match. Fewer only if there are no more.
+  Task<std::vector<model::Sandbox>> read_batch(const std::string& tenant, const SandboxFilter& filter,
+                                               store::Position after, std::size_t count);
+
   Task<> follow_failures();
   Task<> record_failure(model::SandboxFailure failure);
 

@@ -6,6 +6,7 @@
 #include "control/secret_sources.h"
 #include "model/network_rules.h"
 #include "model/sandbox.h"
+#include "model/tenant.h"
 
 namespace paddock::control {
 
@@ -13,7 +14,7 @@ namespace paddock::control {
 struct Expiry {
   std::optional<Duration> suspended;
   std::optional<Duration> snapshots;
-  Duration logs = std::chrono::days(30);  // Operations, their events, and the egress log.
+  Duration logs = std::chrono::days(30);  // Operations, their events, the egress log and the audit trail.
 };
 
 struct Settings {
@@ -21,6 +22,8 @@ struct Settings {
   model::Profiles profiles = model::built_in_profiles();
   std::vector<SecretSource> secret_sources;
   Expiry expiry;
+  model::TenantLimits new_tenants{
+      .requests_per_second = 200, .concurrent_requests = 1000, .concurrent_starts = 4};
   std::optional<fs::path> secrets_key_file;  // Unset for a server that lives for one command.
 };
 

@@ -5,6 +5,14 @@
 #include "sys/text.h"
 
 namespace paddock::control {
+namespace {
+
+// So that no tenant takes all the turns. Only the operator's own may.
+constexpr std::size_t kTransfersOfATenant = 2;
+// A file may bring its template, which is no part of the snapshot's size.
+constexpr std::uint64_t kTemplateAllowance = 1024 * kMiB;
+
+}  // namespace
 
 Task<model::Snapshot> require_snapshot(store::Store& store, const std::string& tenant,
                                        const std::string& id) {
@@ -68,22 +76,31 @@ Task<> Snapshots::remove(const std::string& tenant, const std::string& id) {
       !sandbox->placement.machine_id.empty() && commons_.roster.find(tenant, sandbox_id)->queue.empty()) {
     sandbox->saved.reset();
     changes.put(*sandbox);
+  } else {
+    sandbox.reset();
   }
   co_await commons_.store.commit(std::move(changes), store::Durability::disk);
+  Ledger& ledger = commons_.roster.ledger_of(tenant);
+  ledger.remove_snapshot(id);
+  if (sandbox) ledger.put_sandbox(*sandbox);
   commons_.housekeeping.collect_soon();
 }
 
-Task<sys::Semaphore::Permit> Snapshots::take_transfer_turn() {
+Task<sys::Semaphore::Permit> Snapshots::take_transfer_turn(const std::string& tenant) {
+  if (tenant != model::kDefaultTenant && transferring_.count(tenant) >= kTransfersOfATenant)
+    throw Error(ErrorKind::rate_limited, "{} of your exports and imports are under way", kTransfersOfATenant);
+  const std::shared_ptr<void> share(
+      this, [this, entry = transferring_.insert(tenant)](void*) { transferring_.erase(entry); });
   sys::Semaphore::Permit turn = co_await transfers_.acquire(1, after(1s));
   if (!turn)
     throw Error(ErrorKind::rate_limited, "{} exports and imports are under way", transfers_.capacity());
-  co_return turn;
+  co_return sys::Semaphore::Permit(this, [share, turn](void*) {});
 }
 
 Task<Snapshots::Source> Snapshots::export_file(const std::string& tenant, const std::string& id,
                                                bool with_template) {
   const model::Snapshot snapshot = co_await get(tenant, id);
-  const sys::Semaphore::Permit turn = co_await take_transfer_turn();
+  const sys::Semaphore::Permit turn = co_await take_transfer_turn(tenant);
   const auto download = co_await commons_.node.export_snapshot(snapshot, with_template);
   co_await commons_.node.check(snapshot);  // An error in the middle of a download reaches nobody.
   co_return [download, turn] { return download->next(); };
@@ -92,7 +109,7 @@ Task<Snapshots::Source> Snapshots::export_file(const std::string& tenant, const 
 Task<ImportResult> Snapshots::import_file(const std::string& tenant, const Source& file,
                                           std::optional<std::string> label) {
   model::validate_label(label);
-  const sys::Semaphore::Permit turn = co_await take_transfer_turn();
+  const sys::Semaphore::Permit turn = co_await take_transfer_turn(tenant);
   const auto upload = co_await commons_.node.import_snapshot(tenant, commons_.settings.largest);
   const std::shared_ptr<void> in_case_it_fails(nullptr,
                                                [this](void*) { commons_.housekeeping.collect_soon(); });
@@ -104,9 +121,24 @@ Task<ImportResult> Snapshots::import_file(const std::string& tenant, const Sourc
 Task<> Snapshots::receive(const std::string& tenant, const Source& file,
                           const std::optional<std::string>& label, model::Upload& upload,
                           ImportResult& result) {
-  for (std::string bytes = co_await file(); !bytes.empty(); bytes = co_await file())
+  Quotas& quotas = commons_.tenants.quotas();
+  Consumption size{.saved_bytes = 1};
+  Quotas::Claim claim = co_await quotas.claim(tenant, size);
+  std::uint64_t received = 0;
+  for (std::string bytes = co_await file(); !bytes.empty(); bytes = co_await file()) {
+    received += bytes.size();
+    if (received > kTemplateAllowance) {
+      claim.reset();
+      size.saved_bytes = received - kTemplateAllowance;
+      claim = co_await quotas.claim(tenant, size);
+    }
     co_await upload.write(std::move(bytes));
+  }
   const model::Imported imported = co_await upload.finish();
+  Ledger& ledger = commons_.roster.ledger_of(tenant);
+  claim.reset();
+  size.saved_bytes = ledger.has(imported.snapshot.state) ? 0 : imported.snapshot.state.size_bytes;
+  claim = co_await quotas.claim(tenant, size);
 
   model::Snapshot snapshot = imported.snapshot;
   snapshot.id = sys::make_id("snap_");
@@ -121,6 +153,7 @@ Task<> Snapshots::receive(const std::string& tenant, const Source& file,
   store::Changes changes;
   changes.add(snapshot);
   co_await commons_.store.commit(std::move(changes), store::Durability::disk);
+  ledger.put_snapshot(snapshot);
   result = {std::move(snapshot), imported.is_signed};
 }
 

@@ -40,12 +40,13 @@ class Snapshots {
                                  std::optional<std::string> label);
 
  private:
-  Task<sys::Semaphore::Permit> take_transfer_turn();
+  Task<sys::Semaphore::Permit> take_transfer_turn(const std::string& tenant);
   Task<> receive(const std::string& tenant, const Source& file, const std::optional<std::string>& label,
                  model::Upload& upload, ImportResult& result);
 
   Commons& commons_;
   sys::Semaphore transfers_{8};
+  std::multiset<std::string> transferring_;  // A tenant for each of those.
 };
 
 }  // namespace paddock::control

@@ -61,8 +61,11 @@ Task<std::string> Updates::apply_update(const model::IdempotencyKey& key, const 
 
   if (update.metadata) sandbox.request.metadata = std::move(*update.metadata);
   const std::shared_ptr<Presence> presence = commons_.roster.find(key.tenant, sandbox_id);
+  const std::uint32_t memory_before = sandbox.size.memory_mib;
   if (update.resources)
     resize(sandbox, presence->shown_state(), *update.resources, commons_.settings.largest);
+  if (sandbox.size.memory_mib > memory_before)
+    commons_.tenants.quotas().require_size(key.tenant, sandbox.size);
   if (update.idle) {
     sandbox.request.idle = std::move(*update.idle);
     sandbox.activity = model::Activity::at(sys::now());

@@ -119,10 +119,6 @@ Task<std::optional<RememberedRequest>> Store::find_request(const model::Idempote
                      {key.tenant, key.scope, key.key, column(now)}});
 }
 
-Task<std::optional<std::string>> Store::tenant_of_api_key(const std::string& hash) {
-  return select_one(database_, first_text, {"SELECT tenant FROM api_keys WHERE hash = $1", {hash}});
-}
-
 Task<std::optional<std::string>> Store::find_setting(const std::string& name) {
   return select_one(database_, first_text, {"SELECT value FROM settings WHERE name = $1", {name}});
 }

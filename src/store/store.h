@@ -79,7 +79,6 @@ class Store {
   Task<std::optional<model::Session>> find_session(const std::string& id, Time now);
 
   Task<std::optional<RememberedRequest>> find_request(const model::IdempotencyKey& key, Time now);
-  Task<std::optional<std::string>> tenant_of_api_key(const std::string& hash);
   Task<std::optional<std::string>> find_setting(const std::string& name);
 
   // Only the first finds credential references too.

@@ -28,6 +28,7 @@ enum class ErrorKind : std::uint8_t {
   idempotency_conflict,
   failed_precondition,
   rate_limited,
+  quota_exceeded,
   no_capacity,
   not_ready,
   unavailable,
@@ -37,7 +38,8 @@ enum class ErrorKind : std::uint8_t {
 };
 BOOST_DESCRIBE_ENUM(ErrorKind, invalid, wrong_shape, wrong_method, wrong_media_type, too_large, unauthorized,
                     forbidden, not_found, conflict, busy, idempotency_conflict, failed_precondition,
-                    rate_limited, no_capacity, not_ready, unavailable, timed_out, protocol, internal)
+                    rate_limited, quota_exceeded, no_capacity, not_ready, unavailable, timed_out, protocol,
+                    internal)
 
 // The one exception type. Its message gives the action, the object, the cause and, if known, the remedy.
 class Error : public std::runtime_error {

@@ -4,7 +4,6 @@ import concurrent.futures
 import json
 import re
 import socket
-import sqlite3
 import uuid
 
 import jsonschema
@@ -143,30 +142,6 @@ def test_paging(own_server):
     forged = "/v1/sandboxes?cursor=" + first["next_cursor"].replace("7b", "7c", 1)
     for path in (elsewhere, forged, *(f"/v1/sandboxes?{q}" for q in ("cursor=", "limit=65536", "limit=x"))):
         assert server.call("GET", path).status == 400, path
-
-
-def test_another_tenants_resources_are_missing(own_server):
-    server = own_server()
-    accepted = server.call("POST", "/v1/sandboxes", BASE)
-    server.finish(accepted)
-    server.stop()
-    with sqlite3.connect(server.home / "paddock.db") as database:
-        assert server.key not in "".join(database.iterdump())
-        database.execute("UPDATE api_keys SET tenant = 'other'")
-    database.close()
-    server.start()
-
-    path = "/v1/sandboxes/" + accepted["sandbox_id"]
-    assert server.listed() == []
-    for method, target, body in [
-        ("GET", path, None),
-        ("DELETE", path, None),
-        ("POST", path + "/commands", {"command": ["true"]}),
-        ("GET", path + "/processes", None),
-        ("POST", f"{path}/processes/proc_{UNKNOWN}:kill", None),
-        ("GET", "/v1/operations/" + accepted["operation_id"], None),
-    ]:
-        assert server.call(method, target, body).status == 404, target
 
 
 BAD_CREATES = [

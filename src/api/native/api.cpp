@@ -1,5 +1,6 @@
 #include "api/native/api.h"
 
+#include "api/native/access.h"
 #include "api/native/errors.h"
 #include "api/native/routes.h"
 #include "sys/ids.h"
@@ -24,7 +25,7 @@ const Route& find_route(Call& call, std::span<const std::string> path, std::stri
     if (!parameters) continue;
     // An attach starts the command, which HEAD must not do.
     const bool takes_head = route.method == "GET" && route.credential != Credential::attach_token;
-    if (method == route.method || (method == "HEAD" && takes_head)) {
+    if (route.method == "*" || method == route.method || (method == "HEAD" && takes_head)) {
       call.route = route.path;
       call.parameters = std::move(*parameters);
       return route;
@@ -52,15 +53,13 @@ Task<http::Response> Api::handle(http::Request& request) {
   http::Response response;
   std::optional<Error> failure;
   std::string allowed;
+  Call call{.services = services_, .request = request, .route = {}, .parameters = {}, .tenant = {}};
+  const Route* route = nullptr;
   try {
-    Call call{.services = services_, .request = request, .route = {}, .parameters = {}, .tenant = {}};
-    const Route& route = find_route(call, path, allowed);
-    if (route.credential == Credential::api_key) {
-      const auto key = call.bearer_token();
-      if (!key) throw Error(ErrorKind::unauthorized, "send the API key as `Authorization: Bearer KEY`");
-      call.tenant = co_await services_.keys.authenticate(*key);
-    }
-    response = co_await route.handle(call);
+    route = &find_route(call, path, allowed);
+    Task<http::Response> answering =
+        route->credential == Credential::api_key ? answer_with_key(*route, call) : route->handle(call);
+    response = co_await std::move(answering);
   } catch (const Error& error) {
     failure = error;
   } catch (const std::exception& error) {
@@ -71,6 +70,8 @@ Task<http::Response> Api::handle(http::Request& request) {
       log::error("request {} failed: {}", request_id, failure->what());
     response = data_plane ? data_plane_error(*failure) : management_error(*failure, request_id);
   }
+  if (route != nullptr && route->credential == Credential::api_key)
+    audit_request(*route, call, response, request_id);
   if (!allowed.empty()) response.headers.add("allow", allowed);
   response.headers.add("x-request-id", request_id);
   co_return response;

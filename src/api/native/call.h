@@ -17,6 +17,12 @@ struct Call {
   std::string_view route;
   http::PathParameters parameters;
   std::string tenant;  // Empty on routes that take no API key.
+  control::Caller caller{};
+  mutable std::map<std::string, std::string> notes{};
+
+  // For the audit trail: what the request is about, if neither its path nor its answer says so. Never a
+  // secret.
+  void note(const std::string& name, std::string value) const { notes[name] = std::move(value); }
 
   // A path parameter that must be an id with this prefix.
   std::string id(std::string_view name, std::string_view prefix) const;

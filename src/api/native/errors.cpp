@@ -38,6 +38,8 @@ Mapping mapping_of(ErrorKind kind) {
       return {422, "invalid_request", "invalid_request", false};
     case ErrorKind::rate_limited:
       return {429, "rate_limited", "rate_limited", true};
+    case ErrorKind::quota_exceeded:
+      return {429, "quota_exceeded", "quota_exceeded", false};
     case ErrorKind::no_capacity:
       return {503, "capacity_unavailable", "service_unavailable", true};
     case ErrorKind::not_ready:
@@ -65,7 +67,7 @@ json::object describe(const Error& error, const char* code, bool with_empty_deta
 http::Response error_response(const Error& error, const json::value& body) {
   const int status = mapping_of(error.kind()).status;
   http::Response response = json_response(status, body);
-  if (status == 429 || status == 503)
+  if (error.kind() == ErrorKind::rate_limited || status == 503)
     response.headers.add("retry-after", error.kind() == ErrorKind::not_ready ? "2" : "1");
   if (status == 401) response.headers.add("www-authenticate", "Bearer");
   return response;

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "api/native/guest_routes.h"
+#include "api/native/tenant_routes.h"
 #include "api/native/volume_routes.h"
 
 namespace paddock::api::native {
@@ -18,6 +19,7 @@ Task<http::Response> as_action(const Call& call) {
 
 std::span<const Route> routes() {
   using enum Credential;
+  using enum model::Role;
   using Kind = model::OperationKind;
   static constexpr auto kRoutes = std::to_array<Route>({
       {"POST", "/v1/sandboxes", api_key, create_sandbox},
@@ -52,9 +54,9 @@ std::span<const Route> routes() {
       {"GET", "/v1/snapshots/{snapshot_id}", api_key, get_snapshot},
       {"PATCH", "/v1/snapshots/{snapshot_id}", api_key, label_snapshot},
       {"DELETE", "/v1/snapshots/{snapshot_id}", api_key, delete_snapshot},
-      {"GET", "/v1/snapshots/{snapshot_id}/export", api_key, export_snapshot},
-      {"GET", "/v1/storage", api_key, get_storage},
-      {"POST", "/v1/storage:prune", api_key, prune_storage},
+      {"GET", "/v1/snapshots/{snapshot_id}/export", api_key, export_snapshot, member},
+      {"GET", "/v1/storage", api_key, get_storage, owner},
+      {"POST", "/v1/storage:prune", api_key, prune_storage, owner},
       {"GET", "/v1/operations/{operation_id}/events", api_key, list_operation_events},
       {"GET", "/v1/operations/{operation_id}", api_key, get_operation},
       {"GET", "/v1/sandboxes/{sandbox_id}/network-policy", api_key, get_network_policy},
@@ -62,11 +64,11 @@ std::span<const Route> routes() {
       {"GET", "/v1/egress-log", api_key, get_egress_log},
       {"GET", "/v1/egress-profiles", api_key, list_egress_profiles},
       {"GET", "/v1/secrets", api_key, list_secrets},
-      {"PUT", "/v1/secrets/{name}", api_key, put_secret},
+      {"PUT", "/v1/secrets/{name}", api_key, put_secret, admin},
       {"GET", "/v1/secrets/{name}", api_key, get_secret},
-      {"DELETE", "/v1/secrets/{name}", api_key, delete_secret},
-      {"POST", "/v1/credential-references", api_key, register_credential_reference},
-      {"DELETE", "/v1/credential-references/{reference_id}", api_key, delete_credential_reference},
+      {"DELETE", "/v1/secrets/{name}", api_key, delete_secret, admin},
+      {"POST", "/v1/credential-references", api_key, register_credential_reference, admin},
+      {"DELETE", "/v1/credential-references/{reference_id}", api_key, delete_credential_reference, admin},
       {"GET", "/v1/status", api_key, get_status},
       {"GET", "/openapi-m1.json", none, get_supported_openapi},
       {"GET", "/openapi.json", none, get_openapi},
@@ -75,7 +77,7 @@ std::span<const Route> routes() {
   static const std::vector<Route> all = [] {
     std::vector<Route> joined;
     for (const std::span<const Route> part :
-         {std::span<const Route>(kRoutes), guest_routes(), volume_routes()})
+         {std::span<const Route>(kRoutes), tenant_routes(), guest_routes(), volume_routes()})
       joined.insert(joined.end(), part.begin(), part.end());
     return joined;
   }();

@@ -11,7 +11,7 @@ namespace paddock::api::native {
 enum class Credential : std::uint8_t { none, api_key, attach_token };
 
 struct Route {
-  std::string_view method;
+  std::string_view method;  // "*" takes any.
   std::string_view path;
   Credential credential;
   Task<http::Response> (*handle)(const Call&);

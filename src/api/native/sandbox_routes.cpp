@@ -91,10 +91,35 @@ model::SandboxRequest parse_sandbox_request(const json::value& source) {
           .with_memory = body.memory};
 }
 
+control::SandboxFilter parse_filter(const Call& call) {
+  constexpr std::string_view kPrefix = "metadata.";
+  control::SandboxFilter filter;
+  for (const auto& [name, value] : call.request.query) {
+    if (name.starts_with(kPrefix)) {
+      filter.metadata.emplace(name.substr(kPrefix.size()), value);
+    } else if (name.starts_with("metadata")) {  // Ignored, it would list everything, perhaps for a delete.
+      throw Error(ErrorKind::invalid, "a filter on metadata is written `metadata.KEY=VALUE`");
+    }
+  }
+  const std::optional<std::string> states = call.query("state");
+  if (!states) return filter;
+  for (const std::string_view name : sys::split(*states, ',')) {
+    model::SandboxState& state = filter.states.emplace_back();
+    if (!boost::describe::enum_from_string(std::string(name).c_str(), state)) {
+      throw Error(ErrorKind::invalid, "{} is not a state: `state` takes {}", sys::quote(name),
+                  sys::names_of<model::SandboxState>())
+          .with("field", "state");
+    }
+    if (std::ranges::count(filter.states, state) > 1) filter.states.pop_back();
+  }
+  return filter;
+}
+
 }  // namespace
 
 Task<http::Response> create_sandbox(const Call& call) {
   model::SandboxRequest request = parse_sandbox_request(co_await call.json_body());
+  if (request.snapshot_id) call.note("snapshot_id", *request.snapshot_id);
   const model::IdempotencyKey key = call.idempotency_key(sys::encode(request));
   co_return accepted(co_await call.services.sandboxes.create(key, std::move(request)));
 }
@@ -113,10 +138,11 @@ Task<http::Response> delete_sandbox(const Call& call) {
 }
 
 Task<http::Response> list_sandboxes(const Call& call) {
-  const Paging paging(call, "sandboxes");
+  control::SandboxFilter filter = parse_filter(call);
+  const Paging paging(call, "sandboxes " + sys::encode(filter));
   auto position = sys::decode<store::Position>(paging.position().value_or("{}"));
-  const control::Page<model::Sandbox> page =
-      co_await call.services.sandboxes.list(call.tenant, std::move(position), paging.limit());
+  const control::Page<model::Sandbox> page = co_await call.services.sandboxes.list(
+      call.tenant, std::move(position), paging.limit(), std::move(filter));
   co_return json_response(200, page_view(paging, page));
 }
 
@@ -134,6 +160,9 @@ Task<http::Response> get_operation(const Call& call) {
 
 Task<http::Response> get_status(const Call& call) {
   const model::NodeStatus status = co_await call.services.node.status();
+  // The rest would tell what other tenants are doing.
+  if (call.caller.role != model::Role::owner)
+    co_return json_response(200, json::object{{"engine", status.engine}});
   co_return json_response(200, sys::to_json(status));
 }
 

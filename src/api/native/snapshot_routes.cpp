@@ -17,7 +17,7 @@ struct PruneBody {
 BOOST_DESCRIBE_STRUCT(PruneBody, (), (dry_run))
 
 Task<http::Response> page_of_snapshots(const Call& call, std::optional<std::string> sandbox_id) {
-  const Paging paging(call, "snapshots of " + sandbox_id.value_or("all"));
+  const Paging paging(call, "snapshots " + sys::encode(std::vector{sandbox_id, call.query("label")}));
   store::SnapshotQuery query{.tenant = call.tenant,
                              .sandbox_id = std::move(sandbox_id),
                              .label = call.query("label"),

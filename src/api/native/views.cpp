@@ -35,7 +35,7 @@ json::value schedule_view(const std::optional<model::SnapshotSchedule>& schedule
 
 const char* problem_code(const model::Problem& problem) {
   constexpr std::array kTelling{ErrorKind::conflict, ErrorKind::not_found, ErrorKind::failed_precondition,
-                                ErrorKind::no_capacity};
+                                ErrorKind::no_capacity, ErrorKind::quota_exceeded};
   return std::ranges::count(kTelling, problem.kind) > 0 ? code_of(problem.kind) : "operation_failed";
 }
 

@@ -6,9 +6,6 @@
 
 namespace paddock::cli {
 
-namespace {
-
-// "512M", "1.5G" or "2GiB" as MiB. Units are binary, and a bare number is MiB.
 std::optional<std::uint64_t> parse_mib(std::string_view text) {
   const std::size_t unit_at = std::min(text.find_first_not_of("0123456789."), text.size());
   const std::string unit = sys::to_lower(text.substr(unit_at));
@@ -22,8 +19,6 @@ std::optional<std::uint64_t> parse_mib(std::string_view text) {
   }
   return std::nullopt;
 }
-
-}  // namespace
 
 CLI::App& add_group(CLI::App& parent, const char* name, const char* summary) {
   return *parent.add_subcommand(name, summary)->require_subcommand(0, 1);
@@ -42,6 +37,10 @@ void add_env(CLI::App& command, std::vector<std::string>& env) {
   command.add_option("-e,--env", env, "Set a variable; without =VALUE, pass on your own")
       ->type_name("NAME[=VALUE]")
       ->allow_extra_args(false);
+}
+
+void add_metadata(CLI::App& command, std::vector<std::string>& metadata, const char* help) {
+  command.add_option("--metadata", metadata, help)->type_name("KEY=VALUE")->allow_extra_args(false);
 }
 
 void add_network_options(CLI::App& command, NetworkOptions& options) {
@@ -86,6 +85,7 @@ void add_sandbox_options(CLI::App& command, SandboxOptions& options) {
       ->excludes(from_template);
   add_from_disk(command, options.from_disk)->needs("--snapshot");
   command.add_option("--name", options.name, "A label for listings");
+  add_metadata(command, options.metadata, "A note to find it by, with `paddock ls --metadata`");
   command.add_option("--cpus", options.cpus, "Virtual CPUs (2)")->type_name("N");
   add_size(command, "--memory", options.memory_mib, "Memory (1G)");
   add_size(command, "--disk", options.disk_mib, "Writable disk, which takes space only as it fills (20G)");

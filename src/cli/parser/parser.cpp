@@ -51,7 +51,12 @@ Invocation parse_arguments(int argc, char** argv) {
   exec_app.footer("The command comes last:\n  paddock exec \"$id\" -- sh -c 'ls | wc -l'");
 
   const auto [list_app, list] = add_command<List>(app, "ls", "List sandboxes, newest first", chosen);
+  list_app.add_option("--state", list.states, "Only those in this state, or in any of these")
+      ->type_name("STATE")
+      ->allow_extra_args(false);
+  add_metadata(list_app, list.metadata, "Only those that have this, and all others given");
   list_app.add_flag("--json", list.json, "Print a JSON array");
+  list_app.footer("Example:\n  paddock ls --state running --state paused --metadata job=42");
 
   const auto [inspect_app, inspect] = add_command<Inspect>(app, "inspect", "Print a sandbox as JSON", chosen);
   inspect_app.add_option("id", inspect.id, "The sandbox")->required();

@@ -19,8 +19,11 @@ std::pair<CLI::App&, Options&> add_command(CLI::App& parent, const char* name, c
 CLI::App& add_group(CLI::App& parent, const char* name, const char* summary);
 
 // flags.cpp
+// "512M", "1.5G" or "2GiB" as MiB. Units are binary, and a bare number is MiB.
+std::optional<std::uint64_t> parse_mib(std::string_view text);
 void add_size(CLI::App& command, const std::string& name, std::optional<std::uint64_t>& mib,
               const char* help);
+void add_metadata(CLI::App& command, std::vector<std::string>& metadata, const char* help);
 void add_env(CLI::App& command, std::vector<std::string>& env);
 void add_network_options(CLI::App& command, NetworkOptions& options);
 std::string check_duration(const std::string& text);
