@@ -21,9 +21,10 @@ struct Row {
   std::string (*settings)(const fs::path&) = nullptr;
 };
 
-constexpr std::array<Row, 8> kRows{{{"S1", node::Settings::kDefaultPoolSize, measure_pooled_create},
+constexpr std::array<Row, 9> kRows{{{"S1", node::Settings::kDefaultPoolSize, measure_pooled_create},
                                     {"S2", 0, measure_unpooled_create},
                                     {"S3", 0, measure_command},
+                                    {"S4", 0, measure_transfers},
                                     {"S5", node::Settings::kDefaultPoolSize, measure_saving},
                                     {"S6", node::Settings::kDefaultPoolSize, measure_fork},
                                     {"S7", 0, measure_idle_cost},

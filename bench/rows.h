@@ -17,11 +17,17 @@ struct Bench {
 Task<> measure_pooled_create(Bench& bench);    // S1
 Task<> measure_unpooled_create(Bench& bench);  // S2
 Task<> measure_command(Bench& bench);          // S3
+Task<> measure_transfers(Bench& bench);        // S4
 Task<> measure_saving(Bench& bench);           // S5
 Task<> measure_fork(Bench& bench);             // S6
 Task<> measure_idle_cost(Bench& bench);        // S7
 
 Task<> measure_suspended(Bench& bench);  // S7s
+// Starts sshd in the server's one sandbox. Returns the command line of an ssh that uses the master's
+// connection.
+Task<std::vector<std::string>> open_ssh(Bench& bench, const std::string& id,
+                                        std::optional<sys::Process>& master);
+
 // The host's.
 double available_mib();
 

@@ -1,5 +1,7 @@
 #include "api/guest_pages.h"
 
+#include <fmt/format.h>
+
 #include "http/proxy.h"
 #include "sys/text.h"
 

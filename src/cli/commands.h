@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/context.h"
+#include "cli/client.h"
 #include "cli/options.h"
 
 // Each returns the program's exit code.
@@ -46,6 +46,14 @@ Task<int> execute(Context& context, TenantCommand options);
 
 // volume.cpp
 Task<int> execute(Context& context, VolumeCommand options);
+
+// guest.cpp
+Task<int> execute(Context& context, GuestCommand options);
+// Carries out a new sandbox's --copy flags.
+Task<> copy_in(Context& context, ApiClient& api, std::string sandbox_id, std::vector<std::string> copies);
+
+// mcp.cpp
+Task<int> execute(Context& context, Mcp options);
 
 // doctor.cpp
 Task<int> execute(Context& context, Doctor options);

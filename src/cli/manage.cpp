@@ -40,6 +40,8 @@ Task<int> execute(Context& context, Create options) {
   int code = kOwnFailure;
   try {
     code = co_await interruptibly(context, sandbox.create(options.sandbox));
+    if (code == 0)
+      code = co_await interruptibly(context, copy_in(context, api, sandbox.id(), options.sandbox.copies));
     if (code == 0) {
       print(sandbox.id() + "\n");
       co_return 0;

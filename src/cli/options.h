@@ -5,18 +5,14 @@
 #include <variant>
 #include <vector>
 
+#include "cli/guest_options.h"
+#include "cli/mcp_options.h"
+#include "cli/network_options.h"
 #include "cli/tenant_options.h"
 #include "cli/volume_options.h"
 
 // The command line, parsed. Only parser/ sees CLI11.
 namespace paddock::cli {
-
-struct NetworkOptions {
-  std::vector<std::string> allow;
-  std::vector<std::string> deny;
-  std::vector<std::string> secrets;
-  std::optional<std::string> policy_file;
-};
 
 struct IdleOptions {
   std::vector<std::string> stages;  // "ACTION:DURATION", or "never".
@@ -34,6 +30,7 @@ struct SandboxOptions {
   IdleOptions idle;
   std::vector<std::string> metadata;
   std::vector<std::string> volumes;
+  std::vector<std::string> copies;
   std::optional<std::string> snapshot;
   bool from_disk = false;
 };
@@ -217,10 +214,10 @@ struct Exit {
   int code = 0;
 };
 
-using Invocation =
-    std::variant<Exit, Run, Serve, Create, Exec, List, Inspect, Remove, ActionCommand, SnapshotCommand,
-                 SetupXfs, EgressLog, EgressShow, EgressEdit, EgressSet, EgressProfiles, EgressSelftest,
-                 SecretSet, SecretList, SecretRemove, TenantCommand, VolumeCommand, Env, Doctor>;
+using Invocation = std::variant<Exit, Run, Serve, Create, Exec, List, Inspect, Remove, ActionCommand,
+                                SnapshotCommand, SetupXfs, EgressLog, EgressShow, EgressEdit, EgressSet,
+                                EgressProfiles, EgressSelftest, SecretSet, SecretList, SecretRemove,
+                                TenantCommand, VolumeCommand, GuestCommand, Mcp, Env, Doctor>;
 
 Invocation parse_arguments(int argc, char** argv);
 

@@ -41,7 +41,9 @@ Task<> explain_network(ApiClient& api, std::string sandbox_id, int code) {
 }
 
 Task<> create_and_run(Context& context, ApiClient& api, NewSandbox& sandbox, const Run& options, int& code) {
-  const std::optional<int> signal = co_await until_signal(context, sandbox.create(options.sandbox));
+  std::optional<int> signal = co_await until_signal(context, sandbox.create(options.sandbox));
+  if (!signal)
+    signal = co_await until_signal(context, copy_in(context, api, sandbox.id(), options.sandbox.copies));
   if (signal) {
     code = 128 + *signal;
     co_return;

@@ -5,21 +5,6 @@
 namespace paddock::store {
 namespace {
 
-model::Session session_from(const Row& row) {
-  model::Session session{.id = text_of(row.at(0)),
-                         .tenant = text_of(row.at(1)),
-                         .sandbox_id = text_of(row.at(2)),
-                         .pending = std::nullopt,
-                         .token_hash = text_of(row.at(4)),
-                         .token_expires_at = time_of(row.at(5)),
-                         .created_at = time_of(row.at(6)),
-                         .updated_at = time_of(row.at(7)),
-                         .expires_at = time_of(row.at(8))};
-  if (const auto* pending = std::get_if<std::string>(&row.at(3)))
-    session.pending = sys::decode<model::Command>(*pending);
-  return session;
-}
-
 model::Event event_from(const Row& row) {
   auto event = from_body<model::Event>(row);
   event.position = std::get<std::int64_t>(row.at(1));
@@ -102,14 +87,6 @@ Task<std::vector<model::Needs>> Store::all_needs() {
   return select_all(
       database_, from_body<model::Needs>,
       {"SELECT needs FROM sandboxes WHERE needs IS NOT NULL UNION SELECT needs FROM snapshots", {}});
-}
-
-Task<std::optional<model::Session>> Store::find_session(const std::string& id, Time now) {
-  return select_one(
-      database_, session_from,
-      {"SELECT id, tenant, sandbox_id, pending, token_hash, token_expires_at, created_at, updated_at, "
-       "expires_at FROM sessions WHERE id = $1 AND expires_at > $2",
-       {id, column(now)}});
 }
 
 Task<std::optional<RememberedRequest>> Store::find_request(const model::IdempotencyKey& key, Time now) {

@@ -75,9 +75,6 @@ class Store {
   Task<std::vector<model::Needs>> all_needs();
   Task<std::uint64_t> size() { return database_.size(); }
 
-  // A session's token stands in for the tenant.
-  Task<std::optional<model::Session>> find_session(const std::string& id, Time now);
-
   Task<std::optional<RememberedRequest>> find_request(const model::IdempotencyKey& key, Time now);
   Task<std::optional<std::string>> find_setting(const std::string& name);
 

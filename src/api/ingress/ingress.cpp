@@ -1,5 +1,7 @@
 #include "api/ingress/ingress.h"
 
+#include <fmt/format.h>
+
 #include "api/guest_pages.h"
 #include "sys/text.h"
 

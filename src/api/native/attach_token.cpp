@@ -1,5 +1,7 @@
 #include "api/native/attach_token.h"
 
+#include <fmt/format.h>
+
 #include "sys/text.h"
 
 namespace paddock::api::native {

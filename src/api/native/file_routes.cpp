@@ -51,7 +51,10 @@ Task<FileBody> read_file_body(const Call& call, std::size_t limit = kMaxBody) {
   if (!call.request.headers.lists("content-type", "application/json"))
     throw Error(ErrorKind::wrong_media_type, "the body needs `Content-Type: application/json`");
   const std::string text = co_await call.request.read_body(limit);
-  co_return sys::decode<FileBody>(text);
+  auto body = sys::decode<FileBody>(text);
+  if (body.path || body.old_path) call.note("path", body.path ? *body.path : *body.old_path);
+  if (body.new_path) call.note("new_path", *body.new_path);
+  co_return body;
 }
 
 Error invalid_field(const char* field, std::string_view wanted) {

@@ -66,6 +66,7 @@ Invocation parse_arguments(int argc, char** argv) {
       add_command<Remove>(app, "rm", "Delete sandboxes and their disks", chosen);
   remove_app.add_option("ids", remove.ids, "The sandboxes")->required();
 
+  add_guest_commands(app, chosen, run, create, exec);
   add_state_commands(app, chosen);
   add_copy_commands(app, chosen);
   add_snapshot_commands(add_group(app, "snapshot", "List, label, delete, export and schedule snapshots"),
@@ -75,8 +76,11 @@ Invocation parse_arguments(int argc, char** argv) {
   add_secret_commands(add_group(app, "secret", "Keep credentials that guests use and never see"), chosen);
   add_volume_commands(app, chosen);
   add_tenant_commands(app, chosen);
+  add_mcp_command(app, chosen);
   add_command<Env>(app, "env", "Print the shell's export lines for the running server", chosen);
   add_command<Doctor>(app, "doctor", "Check this machine, and say how to fix what is missing", chosen);
+
+  add_examples(app);
 
   try {
     app.parse(static_cast<int>(separator - all.begin()), argv);

@@ -42,6 +42,15 @@ void add_disk_commands(CLI::App& app, Invocation& chosen);
 void add_egress_commands(CLI::App& group, Invocation& chosen);
 void add_secret_commands(CLI::App& group, Invocation& chosen);
 
+// guest.cpp
+void add_guest_commands(CLI::App& app, Invocation& chosen, Run& run, Create& create, Exec& exec);
+
+// mcp.cpp
+void add_mcp_command(CLI::App& app, Invocation& chosen);
+
+// examples.cpp
+void add_examples(CLI::App& app);
+
 // tenants.cpp
 void add_tenant_commands(CLI::App& app, Invocation& chosen);
 
