@@ -51,7 +51,12 @@ Invocation parse_arguments(int argc, char** argv) {
   exec_app.footer("The command comes last:\n  paddock exec \"$id\" -- sh -c 'ls | wc -l'");
 
   const auto [list_app, list] = add_command<List>(app, "ls", "List sandboxes, newest first", chosen);
+  list_app.add_option("--state", list.states, "Only those in this state, or in any of these")
+      ->type_name("STATE")
+      ->allow_extra_args(false);
+  add_metadata(list_app, list.metadata, "Only those that have this, and all others given");
   list_app.add_flag("--json", list.json, "Print a JSON array");
+  list_app.footer("Example:\n  paddock ls --state running --state paused --metadata job=42");
 
   const auto [inspect_app, inspect] = add_command<Inspect>(app, "inspect", "Print a sandbox as JSON", chosen);
   inspect_app.add_option("id", inspect.id, "The sandbox")->required();
@@ -61,6 +66,7 @@ Invocation parse_arguments(int argc, char** argv) {
       add_command<Remove>(app, "rm", "Delete sandboxes and their disks", chosen);
   remove_app.add_option("ids", remove.ids, "The sandboxes")->required();
 
+  add_guest_commands(app, chosen, run, create, exec);
   add_state_commands(app, chosen);
   add_copy_commands(app, chosen);
   add_snapshot_commands(add_group(app, "snapshot", "List, label, delete, export and schedule snapshots"),
@@ -70,8 +76,11 @@ Invocation parse_arguments(int argc, char** argv) {
   add_secret_commands(add_group(app, "secret", "Keep credentials that guests use and never see"), chosen);
   add_volume_commands(app, chosen);
   add_tenant_commands(app, chosen);
+  add_mcp_command(app, chosen);
   add_command<Env>(app, "env", "Print the shell's export lines for the running server", chosen);
   add_command<Doctor>(app, "doctor", "Check this machine, and say how to fix what is missing", chosen);
+
+  add_examples(app);
 
   try {
     app.parse(static_cast<int>(separator - all.begin()), argv);
