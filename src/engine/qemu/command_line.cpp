@@ -59,7 +59,7 @@ std::vector<std::string> command_line(const Layout& layout, const model::Size& s
   option("-action", "reboot=shutdown,shutdown=pause");
 
   option("-machine", "microvm,acpi=on,pit=off,pic=off,rtc=off,memory-backend=ram");
-  option("-accel", emulated ? "tcg,thread=multi,tb-size=256" : "kvm");
+  option("-accel", emulated ? "tcg,thread=single,tb-size=256" : "kvm");
   // Without the flags for fast string moves, libc and the kernel avoid them: emulated, they go byte by byte.
   // Nested virtualisation is a large piece of code that no sandbox needs.
   option("-cpu", emulated ? "max,-svm,-la57,-erms,-fsrm,+arat" : "host,-vmx,-svm");
