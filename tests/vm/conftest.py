@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+import network
 from harness import Home, Server
 from internet import Internet
 
@@ -42,6 +43,12 @@ def sandbox(server):
         created.delete()
 
 
+@pytest.fixture(scope="module")
+def shared_sandbox(server):
+    """For tests that leave it fit for the next."""
+    return server.create()
+
+
 @pytest.fixture
 def own_server(tmp_path):
     """Starts a server for one test."""
@@ -67,4 +74,13 @@ def internet(tmp_path_factory):
     if os.geteuid() != 0:
         pytest.skip("needs root, to give the tests' namespace an uplink")
     with contextlib.closing(Internet(tmp_path_factory.mktemp("internet"))) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def world():
+    """A second network namespace, for clients that are not on the server's machine."""
+    if os.geteuid() != 0:
+        pytest.skip("needs root, to make another network namespace")
+    with contextlib.closing(network.World()) as made:
         yield made

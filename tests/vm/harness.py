@@ -122,7 +122,7 @@ class Stream:
         assert event["type"] == fields[b"event"].decode()
         if len(fields[b"data"]) < 1000:
             validate(event, {"$ref": "#/components/schemas/Event"})
-        assert (b"id" in fields) == (event["type"] in ("stdout", "stderr", "resync_required"))
+        assert (b"id" in fields) == (event["type"] in ("stdout", "stderr", "file_event", "resync_required"))
         if b"id" in fields:
             self.last_id = event["id"] = int(fields[b"id"])
         if "data_base64" in event:
@@ -171,6 +171,13 @@ class Sandbox:
 
     def run(self, command, **options):
         return self.start(command, **options).finish()
+
+    def session(self, kind, key=None, **body):
+        """Makes a session, such as a "terminal", and returns it."""
+        headers = {"idempotency-key": key} if key else {}
+        made = self.server.call("POST", f"{self.path}/{kind}-sessions", body, headers)
+        assert made.status == 201, made.body
+        return made.body
 
     def process_path(self, stream):
         return f"{self.path}/processes/{stream.command['process_id']}"
@@ -275,12 +282,13 @@ class Home:
 
 class Server(Home):
     process = None
-    address = "127.0.0.1:0"
+    address = "127.0.0.1:0"  # With None, the setting `listen` decides.
 
     def start(self):
         url_file = self.home / "server.url"
         url_file.unlink(missing_ok=True)
-        self.process = self.popen("serve", "--listen", self.address, stdout=subprocess.DEVNULL, stderr=None)
+        listen = ["--listen", self.address] if self.address else []
+        self.process = self.popen("serve", *listen, stdout=subprocess.DEVNULL, stderr=None)
         wait_until(lambda: url_file.exists() or self.process.poll() is not None, "the server to start")
         assert self.process.poll() is None
         self.url = url_file.read_text().strip()
