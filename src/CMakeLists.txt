@@ -46,5 +46,6 @@ set_target_properties(paddock_guest PROPERTIES EXCLUDE_FROM_ALL ON)  # Only test
 add_executable(paddock-guest guest/main.cpp ${guest_sources} ${portable_sources})
 target_compile_definitions(paddock-guest PRIVATE FMT_HEADER_ONLY)
 target_link_libraries(paddock-guest PRIVATE Boost::json ${NGHTTP2} ${ARCHIVE_STATIC} ${ZLIB_STATIC} ${FUSE_STATIC})
-target_link_options(paddock-guest PRIVATE -static -s)
+# Only the part of libfuse that the agent does not use calls dlopen, which the linker would warn of.
+target_link_options(paddock-guest PRIVATE -static -s -Wl,--wrap=dlopen,--defsym=__wrap_dlopen=abort)
 add_dependencies(paddock paddock-guest)

@@ -31,7 +31,7 @@ class Tenants {
   Throttle::Ticket admit(const Caller& caller, bool manages_keys = false);
   Throttle& throttle_of(const std::string& tenant) { return *find(tenant).throttle; }
 
-  // For a volume that is to be made or to grow. Keep the claim until that is recorded.
+  // For a volume that is to be made. Keep the claim until that is recorded.
   Task<Quotas::Claim> require_storage(const std::string& tenant, std::uint64_t more_bytes);
 
   Quotas& quotas() { return quotas_; }

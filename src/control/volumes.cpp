@@ -1,6 +1,7 @@
 #include "control/volumes.h"
 
 #include "control/commons.h"
+#include "control/tenants.h"
 #include "store/volumes.h"
 #include "sys/files.h"
 #include "sys/ids.h"
@@ -104,6 +105,8 @@ Task<> Volumes::reserve(const model::Volume& volume) {
 // The record comes before the folder, so no folder is ever removed just because no record names it.
 Task<> Volumes::make(const model::IdempotencyKey& key, const model::Volume& volume,
                      std::string& operation_id) {
+  const Quotas::Claim claim =
+      co_await commons_.tenants.require_storage(volume.tenant, volume.size_mib * kMiB);
   co_await reserve(volume);
   store::Changes changes;
   store::mark_ready(changes, volume);

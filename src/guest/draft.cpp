@@ -72,16 +72,20 @@ void Draft::commit() {
   if (!in_place_) {
     if (options_.mode) check_path(::fchmod(draft_.get(), *options_.mode), "set the mode of", path_);
     // A file that has appeared meanwhile is appended to. Not every filesystem can tell.
-    int result = ::renameat2(AT_FDCWD, draft_path_.c_str(), AT_FDCWD, path_.c_str(),
-                             options_.append ? RENAME_NOREPLACE : 0);
+    const int result = ::renameat2(AT_FDCWD, draft_path_.c_str(), AT_FDCWD, path_.c_str(),
+                                   options_.append ? RENAME_NOREPLACE : 0);
     if (result == 0) {
       draft_path_.clear();
       return;
     }
     if (errno != EEXIST && errno != EINVAL && errno != EBUSY) check_path(result, "replace", path_);
-    result = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | (options_.append ? O_APPEND : 0), 0644);
-    in_place_ = sys::Fd(check_path(result, "write to", path_));
   }
+  // The name may lead to another file by now, and what went to the old one would be lost. O_CREAT comes
+  // second, as the kernel refuses it for others' files in folders like /tmp.
+  const int flags = O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC | (options_.append ? O_APPEND : 0);
+  int reopened = ::open(path_.c_str(), flags);
+  if (reopened < 0 && errno == ENOENT) reopened = ::open(path_.c_str(), flags | O_CREAT, 0644);
+  in_place_ = sys::Fd(check_path(reopened, "write to", path_));
   copy_in_place();
 }
 

@@ -7,6 +7,7 @@ namespace {
 
 constexpr Duration kResultLife = 1min;
 constexpr Duration kKeyLife = 10min;
+constexpr Duration kTwinPatience = 30s;
 constexpr std::size_t kMaxKeys = 50'000;
 
 }  // namespace
@@ -14,13 +15,18 @@ constexpr std::size_t kMaxKeys = 50'000;
 model::FileResult Replays::run(const model::Once& once, bool keeps_result,
                                const std::function<model::FileResult()>& change) {
   std::unique_lock lock(mutex_);
+  const auto is_free = [&] {
+    const auto same = entries_.find(once.key);
+    return same == entries_.end() || !same->second.is_running;
+  };
+  if (!settled_.wait_for(lock, kTwinPatience, is_free))
+    throw Error(ErrorKind::busy, "a request with this Idempotency-Key is in progress");
   forget_old();
   const auto [found, is_new] = entries_.try_emplace(once.key);
   Entry& entry = found->second;
   if (is_new) order_.push_back(once.key);
   if (!is_new && entry.fingerprint != once.fingerprint && Clock::now() < entry.used_at + kKeyLife)
     throw Error(ErrorKind::idempotency_conflict, "this Idempotency-Key was used for a different request");
-  if (entry.is_running) throw Error(ErrorKind::busy, "a request with this Idempotency-Key is in progress");
   if (entry.result && Clock::now() < entry.used_at + kResultLife) return *entry.result;
   entry = {.fingerprint = once.fingerprint, .result = {}, .is_running = true, .used_at = Clock::now()};
   lock.unlock();
@@ -30,6 +36,7 @@ model::FileResult Replays::run(const model::Once& once, bool keeps_result,
     entry.is_running = false;
     entry.used_at = Clock::now();
     if (keeps_result) entry.result = result;
+    settled_.notify_all();
   };
   try {
     result = change();

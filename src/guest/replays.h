@@ -1,5 +1,6 @@
 #pragma once
 
+#include <condition_variable>
 #include <deque>
 #include <functional>
 #include <map>
@@ -27,6 +28,7 @@ class Replays {
   void forget_old();
 
   std::mutex mutex_;
+  std::condition_variable settled_;
   std::map<std::string, Entry> entries_;
   std::deque<std::string> order_;
 };

@@ -72,6 +72,9 @@ void Service::dispatch(const std::shared_ptr<link::Channel>& channel, std::vecto
     processes_.find(request.process_id).input().write(channel, request, std::move(messages.at(1).payload));
   } else if (name.starts_with("volume/")) {
     volumes_.accept(channel, payload);
+  } else if (name == method::kSettle) {
+    keep_hosts_file();
+    volumes_.settle(channel);
   } else if (name == method::kPing) {
     link::send_reply(*channel, link::Nothing{});
   } else if (name == method::kActivity) {
@@ -107,12 +110,6 @@ bool Service::dispatch_to_thread(const std::shared_ptr<link::Channel>& channel, 
     const auto request = sys::decode<model::ChangeRequest>(payload);
     jobs_.start(channel, [this, request, account = processes_.account(request.user)](Job& job) {
       job.reply(changes_.answer(account, request));
-    });
-  } else if (name == method::kSettle) {
-    keep_hosts_file();
-    jobs_.start(channel, [](Job& job) {
-      ::sync();
-      job.reply(link::Nothing{});
     });
   } else {
     return false;

@@ -2,13 +2,12 @@
 
 #include <fcntl.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 
 #include <thread>
 
-#include "guest/identity.h"
+#include "guest/jobs.h"
 #include "link/protocol.h"
 #include "link/volume_calls.h"
 
@@ -75,9 +74,6 @@ void Volumes::accept(const std::shared_ptr<link::Channel>& channel, const std::s
     const auto found = mounted_.find(serve.volume);
     if (found == mounted_.end()) throw Error(ErrorKind::not_found, "the guest has not mounted it");
     found->second.fuse->client().attach(channel, serve.first_token);
-  } else if (channel->method() == method::kSettleVolumes) {
-    keep_hosts_file();
-    run_aside(::sync, [this, channel] { reply_when_written(channel); });
   } else {
     throw Error(ErrorKind::failed_precondition, "this sandbox's agent has no method {}",
                 sys::quote(channel->method()));
@@ -124,6 +120,10 @@ void Volumes::finish_change(Change& change) {
   if (!orders_.empty()) begin_change();
 }
 
+void Volumes::settle(const std::shared_ptr<link::Channel>& caller) {
+  run_aside(::sync, [this, caller] { reply_when_written(caller); });
+}
+
 // `sync` only starts the writing of pages that programs have mapped.
 void Volumes::reply_when_written(const std::shared_ptr<link::Channel>& caller) {
   if (caller) settling_.push_back(caller);
@@ -136,7 +136,7 @@ void Volumes::reply_when_written(const std::shared_ptr<link::Channel>& caller) {
 }
 
 void Volumes::run_aside(std::function<void()> job, std::function<void()> then) {
-  sys::Fd ended(sys::check(::eventfd(0, EFD_CLOEXEC), "make an event"));
+  sys::Fd ended = make_event();
   const int event = ended.get();
   jobs_.try_emplace(event, poller_, std::move(ended), EPOLLIN, [this, event, then = std::move(then)] {
     jobs_.erase(event);
@@ -144,7 +144,7 @@ void Volumes::run_aside(std::function<void()> job, std::function<void()> then) {
   });
   std::thread([event, job = std::move(job)] {
     job();
-    ::eventfd_write(event, 1);
+    signal_event(event);
   }).detach();
 }
 

@@ -20,6 +20,8 @@ class Volumes {
 
   // A call whose method begins with "volume/".
   void accept(const std::shared_ptr<link::Channel>& channel, const std::string& request);
+  // Answers once the kernel has written out its caches, to disks and to volumes.
+  void settle(const std::shared_ptr<link::Channel>& caller);
 
  private:
   struct Mounted {

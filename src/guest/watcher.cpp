@@ -1,6 +1,7 @@
 #include "guest/watcher.h"
 
 #include <sys/inotify.h>
+#include <sys/stat.h>
 
 #include "guest/draft.h"
 #include "sys/tree.h"
@@ -113,13 +114,24 @@ std::vector<model::FileEvent> Watcher::take_events() {
 
 void stream_file_events(Job& job, const Account& account, const model::WatchRequest& request) {
   become(account);
+  const fs::path path = resolve(account, request.path);
+  struct stat status{};
+  check_path(::lstat(path.c_str(), &status), "watch", path);
+  // A file is watched from its folder, since most writers replace it.
+  const bool is_file = !fs::is_directory(path);
+  const fs::path root = is_file ? fs::canonical(path).parent_path() : path;
+  const std::string name = is_file ? as_text(fs::canonical(path).filename().native()) : "";
   Watcher::Filter descends;
-  if (request.recursive) descends = [](const std::string&) { return true; };
-  Watcher watcher(resolve(account, request.path), std::move(descends));
+  if (request.recursive && !is_file) descends = [](const std::string&) { return true; };
+  Watcher watcher(root, std::move(descends));
   job.reply(std::vector<model::FileEvent>());
   for (;; job.wait_until_readable(watcher.fd())) {
     std::vector<model::FileEvent> events = watcher.take_events();
-    for (model::FileEvent& event : events) event.path = joined(as_text(watcher.root()), event.path);
+    std::erase_if(events, [&](const model::FileEvent& event) {
+      return is_file && event.path != name && event.kind != FileEventKind::unknown;
+    });
+    for (model::FileEvent& event : events)
+      event.path = joined(as_text(path.native()), is_file ? "" : event.path);
     for (auto next = events.begin(); next != events.end();) {
       const auto first = std::exchange(next, next + std::min(kEventsInReply, events.end() - next));
       job.reply(std::vector(first, next));

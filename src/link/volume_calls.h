@@ -13,8 +13,6 @@ namespace method {
 constexpr std::string_view kSetMounts = "volume/mount";  // Mounts -> Nothing
 // ServeVolume, and then a stream of link/volume_protocol.h, in which the guest is the client.
 constexpr std::string_view kServeVolume = "volume/serve";
-// Nothing -> Nothing. In place of `settle`, whose wait would keep the agent from serving its mounts.
-constexpr std::string_view kSettleVolumes = "volume/settle";
 }  // namespace method
 
 // The guest loses any others.

@@ -47,9 +47,4 @@ Task<> serve_mount(volume::Servers& servers, std::shared_ptr<link::Connection> g
   }
 }
 
-Task<> settle_with_mounts(std::shared_ptr<link::Connection> guest, Deadline deadline) {
-  link::Call call(std::move(guest), link::method::kSettleVolumes, "{}");
-  co_await link::await_reply<link::Nothing>(call, deadline);
-}
-
 }  // namespace paddock::node

@@ -17,7 +17,4 @@ Task<> set_mounts(std::shared_ptr<link::Connection> guest, std::vector<model::Vo
 Task<> serve_mount(volume::Servers& servers, std::shared_ptr<link::Connection> guest, std::string sandbox_id,
                    model::VolumeMount mount);
 
-// `link::Agent::settle`, for a guest that has mounts.
-Task<> settle_with_mounts(std::shared_ptr<link::Connection> guest, Deadline deadline);
-
 }  // namespace paddock::node

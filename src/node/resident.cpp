@@ -130,7 +130,7 @@ Task<> Resident::mount_volumes(Deadline deadline) {
   try {
     co_await set_mounts(vm_->connection(), mounts, deadline);
   } catch (const Error& error) {
-    // With none to mount, it is an agent from before volumes. And a sandbox that has work in it goes on.
+    // A sandbox that has work in it goes on.
     if (!mounts.empty() && record_.state == SandboxState::creating) throw;
     if (!mounts.empty()) log::warning("sandbox {} lacks a volume: {}", record_.id, error.what());
   }
@@ -255,10 +255,7 @@ Task<> Resident::flush(bool even_if_paused) {
       co_await thaw();
     }
     if (vm_->is_paused()) co_return;
-    const Deadline deadline = after(kFlushPatience);
-    Task<> settling = record_.request.mounts.empty() ? vm_->agent()->settle(deadline)
-                                                     : settle_with_mounts(vm_->connection(), deadline);
-    co_await std::move(settling);
+    co_await vm_->agent()->settle(after(kFlushPatience));
   } catch (const Error& error) {
     log::warning("sandbox {} has not written out its caches: {}", record_.id, error.what());
   }

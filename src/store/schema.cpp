@@ -1,7 +1,5 @@
 #include "store/schema.h"
 
-#include "store/tenants.h"
-#include "store/volumes.h"
 #include "sys/text.h"
 
 namespace paddock::store {
@@ -9,7 +7,7 @@ namespace {
 
 // Entry i takes version i to i + 1. A released entry never changes. Times are microseconds since 1970,
 // and a `body` is the record's JSON.
-constexpr std::array<std::string_view, 6> kMigrations{R"(
+constexpr std::array<std::string_view, 4> kMigrations{R"(
   CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 
   CREATE TABLE api_keys (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, hash TEXT NOT NULL UNIQUE);
@@ -56,7 +54,18 @@ constexpr std::array<std::string_view, 6> kMigrations{R"(
   ALTER TABLE sessions ADD COLUMN target TEXT;
   ALTER TABLE sessions ADD COLUMN revoked_at BIGINT;
   CREATE TABLE ports (sandbox_id TEXT NOT NULL, port BIGINT NOT NULL, body TEXT NOT NULL,
-                      PRIMARY KEY (sandbox_id, port)))", kTenantTables, kVolumeTables};
+                      PRIMARY KEY (sandbox_id, port));
+  CREATE TABLE tenants (name TEXT PRIMARY KEY, body TEXT NOT NULL);
+  -- Its one key was the operator's, which a file gives at each start.
+  DROP TABLE api_keys;
+  CREATE TABLE api_keys (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, body TEXT NOT NULL);
+  CREATE TABLE audit (seq BIGINT PRIMARY KEY, tenant TEXT, key_id TEXT, request_id TEXT NOT NULL,
+                      status BIGINT NOT NULL, targets TEXT NOT NULL, body TEXT NOT NULL);
+  CREATE INDEX audit_by_tenant ON audit (tenant, seq);
+  -- A volume that is being deleted has no name, so that another can have it.
+  CREATE TABLE volumes (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, name TEXT, state TEXT NOT NULL,
+                        size_mib BIGINT NOT NULL, body TEXT NOT NULL, UNIQUE (tenant, name));
+  CREATE INDEX volumes_by_tenant ON volumes (tenant, id))"};
 
 }  // namespace
 

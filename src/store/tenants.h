@@ -1,21 +1,10 @@
 #pragma once
 
-#include <string_view>
-
 #include "model/tenant.h"
 #include "store/store.h"
 
 // Tenants, their keys and their audit trails.
 namespace paddock::store {
-
-// The only key so far was the operator's, which its file gives at each start.
-constexpr std::string_view kTenantTables = R"(
-  CREATE TABLE tenants (name TEXT PRIMARY KEY, body TEXT NOT NULL);
-  DROP TABLE api_keys;
-  CREATE TABLE api_keys (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, body TEXT NOT NULL);
-  CREATE TABLE audit (seq BIGINT PRIMARY KEY, tenant TEXT, key_id TEXT, request_id TEXT NOT NULL,
-                      status BIGINT NOT NULL, targets TEXT NOT NULL, body TEXT NOT NULL);
-  CREATE INDEX audit_by_tenant ON audit (tenant, seq))";
 
 Task<std::vector<model::Tenant>> all_tenants(Store& store);
 void put_tenant(Changes& changes, const model::Tenant& tenant);

@@ -1,17 +1,9 @@
 #pragma once
 
-#include <string_view>
-
 #include "model/volume.h"
 #include "store/store.h"
 
 namespace paddock::store {
-
-// `name` is null for one that is being deleted, so that another can have it.
-constexpr std::string_view kVolumeTables = R"(
-  CREATE TABLE volumes (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, name TEXT, state TEXT NOT NULL,
-                        size_mib BIGINT NOT NULL, body TEXT NOT NULL, UNIQUE (tenant, name));
-  CREATE INDEX volumes_by_tenant ON volumes (tenant, id))";
 
 // On condition that its name is free.
 void add_unready(Changes& changes, const model::Volume& volume);

@@ -80,19 +80,15 @@ std::optional<IpEndpoint> IpEndpoint::from(const sockaddr* source) {
   return endpoint;
 }
 
-std::optional<IpEndpoint> IpEndpoint::local_end_of(int socket) {
+static std::optional<IpEndpoint> end_of(int socket, decltype(::getsockname) ask) {
   sockaddr_storage storage{};
   socklen_t length = sizeof storage;
-  ::getsockname(socket, reinterpret_cast<sockaddr*>(&storage), &length);
-  return from(reinterpret_cast<sockaddr*>(&storage));
+  ask(socket, reinterpret_cast<sockaddr*>(&storage), &length);
+  return IpEndpoint::from(reinterpret_cast<sockaddr*>(&storage));
 }
 
-std::optional<IpEndpoint> IpEndpoint::far_end_of(int socket) {
-  sockaddr_storage storage{};
-  socklen_t length = sizeof storage;
-  ::getpeername(socket, reinterpret_cast<sockaddr*>(&storage), &length);
-  return from(reinterpret_cast<sockaddr*>(&storage));
-}
+std::optional<IpEndpoint> IpEndpoint::local_end_of(int socket) { return end_of(socket, ::getsockname); }
+std::optional<IpEndpoint> IpEndpoint::far_end_of(int socket) { return end_of(socket, ::getpeername); }
 
 socklen_t IpEndpoint::store(sockaddr_storage& target) const {
   target = {};

@@ -11,6 +11,12 @@ from internet import Internet
 NO_POOL = "pool.size = 0\n"
 
 
+def pytest_configure(config):
+    """Files that run side by side each have a network to themselves."""
+    if hasattr(config, "workerinput"):
+        network.isolate()
+
+
 def pytest_sessionstart():
     if [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))]:
         pytest.exit("these tests run only in a network namespace of their own: use ./dev test", 2)

@@ -164,7 +164,7 @@ class Run:
         if model.state not in sources and (model.state, request.verb) != ("deleted", "delete"):
             assert operation["terminal_error_code"] == "conflict", (model, operation)
             return
-        assert operation["state"] == "succeeded", (model, operation)
+        assert operation["state"] == "succeeded", operation["terminal_error"]
         result = operation["result"]
         model.state = target or model.state
         if request.verb == "fork":

@@ -127,6 +127,19 @@ def test_storage_over_the_quota_stops_growth_and_loses_nothing(server, team):
     assert team.call("POST", "/v1/snapshots:import", file)["size_bytes"] == usage(team)["storage_bytes"]
 
 
+def test_a_volume_counts_with_its_whole_size(server, team):
+    set_limits(server, team, storage_mib=100)
+    answers = at_once(team, [("/v1/volumes", {"name": f"v{i}", "size_mib": 40}) for i in range(5)])
+    made = [answer["target_id"] for answer in answers if answer.status < 300]
+    assert len(made) == 2
+    for refused in (answer for answer in answers if answer.status >= 300):
+        assert_over(refused, "storage_mib")
+    assert usage(team)["storage_bytes"] == 80 * MIB
+    for volume in made:
+        assert team.call("DELETE", f"/v1/volumes/{volume}").status < 300
+    wait_until(lambda: usage(team)["storage_bytes"] == 0, "the volumes to be freed")
+
+
 def test_usage_is_the_same_after_a_restart(own_server):
     server = own_server()
     team = new_tenant(server)

@@ -59,6 +59,8 @@ std::vector<std::string> command_line(const Layout& layout, const model::Size& s
   option("-action", "reboot=shutdown,shutdown=pause");
 
   option("-machine", "microvm,acpi=on,pit=off,pic=off,rtc=off,memory-backend=ram");
+  // With a thread each, one CPU can keep a translation of code that another has just rewritten. Linux
+  // rewrites its own code at every boot and now and then after, and would panic.
   option("-accel", emulated ? "tcg,thread=single,tb-size=256" : "kvm");
   // Without the flags for fast string moves, libc and the kernel avoid them: emulated, they go byte by byte.
   // Nested virtualisation is a large piece of code that no sandbox needs.
