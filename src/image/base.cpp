@@ -30,7 +30,7 @@ std::vector<std::string> mmdebstrap_command() {
       // tiny-initramfs is the lightest way to satisfy the kernel's package. We bring our own initramfs.
       "--include=bash,python3,python3-pip,python3-venv,python3-dev,python-is-python3,nodejs,npm,g++,make,git,"
       "curl,openssh-client,ca-certificates,sudo,passwd,procps,iproute2,kmod,less,xz-utils,unzip,netbase,"
-      "vim,tmux,tiny-initramfs,linux-image-cloud-amd64",
+      "vim,tmux,mount,tiny-initramfs,linux-image-cloud-amd64",
       "--aptopt=Acquire::Retries \"3\"",
       fmt::format("--customize-hook=chroot \"$1\" sh <<'END'\n{}END", embedded::base_setup_sh), "trixie",
       "-"};

@@ -123,3 +123,18 @@ def test_a_guest_that_falls_silent_fails(own_server, script, reason):
     assert sandbox.wait_for_failure()["reason"] == reason
     assert quiet.get()["state"] == "running"
     waiting.close()
+
+
+def test_a_kernel_that_rewrites_its_own_code_goes_on(sandbox):
+    """Each switch patches the code of timers, while the other CPU runs it."""
+    script = """
+import os, time
+if os.fork() == 0:
+    os.sched_setaffinity(0, {1})
+    while True: time.sleep(1e-5)
+os.sched_setaffinity(0, {0})
+for turn in range(1000):
+    with open("/proc/sys/kernel/timer_migration", "w") as setting: setting.write(str(turn % 2))
+print("alive")
+"""
+    assert sandbox.run(["python3", "-c", script], user="root").text == "alive"
