@@ -15,6 +15,8 @@ SLOW_ACTIONS = (":start", ":wake", ":restore", ":stop", ":rollback", ":checkpoin
 CHANCE = random.Random(1)
 ANSWERS = open("answers.tsv", "a")
 
+schemathesis.serializer.alias("application/x-tar", "application/octet-stream")
+
 
 @schemathesis.hook
 def before_call(context, case, kwargs):

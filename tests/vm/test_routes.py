@@ -139,10 +139,8 @@ def furnish(admin):
         "snapshot_id": sandbox.checkpoint(memory=False, label=MARK),
         "name": MARK,
         "reference_id": admin.call("POST", "/v1/credential-references", reference)["credential_reference_id"],
+        "volume_id": admin.call("POST", "/v1/volumes", {"name": MARK, "size_mib": 8})["target_id"],
     }
-    if "/v1/volumes" in OPENAPI["paths"]:
-        volume = admin.call("POST", "/v1/volumes", {"type": "ebs", "name": MARK, "size_mib": 8}).body
-        ids["volume_id"] = volume.get("id") or volume["volume_id"]
     return ids
 
 
@@ -242,11 +240,8 @@ def test_another_tenants_ids_in_a_body_are_missing_too(server, untouched):
         {"snapshot_id": ids["snapshot_id"]},
         {"template": ids["snapshot_id"]},
         {"network_policy": policy},
+        {"volume_mounts": [{"volume_id": ids["volume_id"], "mount": "/data", "permissions": "read_only"}]},
     ]
-    if "volume_id" in ids:
-        bodies.append(
-            {"volume_mounts": [{"volume_id": ids["volume_id"], "mount": "/data", "permissions": "read_only"}]}
-        )
     for body in bodies:
         assert (
             "there is no" in stranger.call("POST", "/v1/sandboxes", {"template": "base", **body})["message"]
