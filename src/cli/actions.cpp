@@ -91,12 +91,7 @@ Task<> perform(Context& context, ApiClient& api, const SnapshotSchedule& options
 
 Task<> perform(Context& /*context*/, ApiClient& api, const Events& options) {
   const ApiClient::EventHandler show = [&](const json::value& event) {
-    const json::value& details = event.at("event");
-    std::string line =
-        fmt::format("{}  {:<19}", short_time(text_at(event, "created_at")), text_at(event, "event_type"));
-    for (const char* key : {"kind", "cause", "state", "reason", "message"}) {
-      if (const std::string text = text_at(details, key); !text.empty()) line += " " + tame(text);
-    }
+    const std::string line = short_time(text_at(event, "created_at")) + "  " + describe_event(event);
     print((options.json ? json::serialize(event) : line) + "\n");
   };
   co_await api.follow(sandbox_path(options.id) + "/lifecycle-events", show);

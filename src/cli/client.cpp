@@ -107,14 +107,13 @@ Task<> ApiClient::follow(std::string target, const EventHandler& handle) {
   http::ClientRequest stream = request("GET", std::move(target));
   stream.headers.add("accept", std::string(http::kEventStreamType));
   const std::unique_ptr<http::Client> connection = take_connection();
-  const http::Response response = co_await connection->send(stream, after(kServerPatience));
-  if (response.status != 200)
-    parse_answer(response.status, co_await connection->read_all(after(kServerPatience)));
+  co_await expect(*connection, std::move(stream), 200);
   for (http::SseParser parser;;) {
     const std::string bytes = co_await connection->read_some(after(kServerPatience));
     if (bytes.empty()) co_return;
     for (const http::SseParser::Event& event : parser.feed(bytes)) {
-      if (event.name == "operation.error") throw error_from(sys::parse_json(event.data));
+      if (event.name == "operation.error" || event.name == "error")
+        throw error_from(sys::parse_json(event.data));
       if (!event.data.empty()) handle(sys::parse_json(event.data));
     }
   }
@@ -130,7 +129,15 @@ Task<json::value> ApiClient::wait_for_operation(const json::value& accepted) {
 
 std::unique_ptr<http::Client> ApiClient::take_connection() {
   if (idle_ && Clock::now() < idle_until_) return std::move(idle_);
-  return std::make_unique<http::Client>(loop_, connect_(), host_, begin_tls_ ? begin_tls_() : nullptr);
+  return client_on(connect_());
+}
+
+Task<std::unique_ptr<http::Client>> ApiClient::open_connection(sys::Workers& workers) {
+  co_return client_on(co_await workers.run(std::cref(connect_)));
+}
+
+std::unique_ptr<http::Client> ApiClient::client_on(sys::Fd socket) {
+  return std::make_unique<http::Client>(loop_, std::move(socket), host_, begin_tls_ ? begin_tls_() : nullptr);
 }
 
 void ApiClient::give_back(std::unique_ptr<http::Client> connection) {
@@ -153,8 +160,16 @@ json::value parse_answer(int status, std::string_view body) {
                 status, sys::quote(body));
   }
   json::value answer = sys::parse_json(body);
-  if (status >= 300) throw error_from(answer);
-  return answer;
+  if (status < 300) return answer;
+  const json::value* wrapped = answer.as_object().if_contains("error");  // On a session's own routes.
+  throw error_from(wrapped != nullptr && wrapped->is_object() ? *wrapped : answer);
+}
+
+Task<http::Response> expect(http::Client& connection, http::ClientRequest request, int status) {
+  http::Response response = co_await connection.send(request, after(kServerPatience));
+  if (response.status == status) co_return response;
+  parse_answer(response.status, co_await connection.read_all(after(kServerPatience)));
+  throw Error(ErrorKind::protocol, "the server answered with status {}, not {}", response.status, status);
 }
 
 json::value result_of(const json::value& operation) {

@@ -45,9 +45,13 @@ class ApiClient {
 
   // For an exchange that the caller conducts. Give the connection back once it is over.
   std::unique_ptr<http::Client> take_connection();
+  // A new one, made on a thread, so that a distant server holds up no other stream.
+  Task<std::unique_ptr<http::Client>> open_connection(sys::Workers& workers);
   void give_back(std::unique_ptr<http::Client> connection);
 
  private:
+  std::unique_ptr<http::Client> client_on(sys::Fd socket);
+
   Loop& loop_;
   Connector connect_;
   std::function<http::TlsSession()> begin_tls_;
@@ -61,6 +65,8 @@ class ApiClient {
 Error error_from(const json::value& envelope);
 // Throws if the status is not a success.
 json::value parse_answer(int status, std::string_view body);
+// Sends a request whose answer is not JSON. Throws the server's error unless the status is that one.
+Task<http::Response> expect(http::Client& connection, http::ClientRequest request, int status);
 
 // Throws unless the operation has succeeded.
 json::value result_of(const json::value& operation);

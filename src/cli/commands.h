@@ -9,6 +9,7 @@ namespace paddock::cli {
 // run.cpp
 Task<int> execute(Context& context, Run options);
 Task<int> execute(Context& context, Exec options);
+Task<int> execute(Context& context, Shell options);
 // serve.cpp
 Task<int> execute(Context& context, Serve options);
 // manage.cpp
@@ -47,10 +48,26 @@ Task<int> execute(Context& context, TenantCommand options);
 // volume.cpp
 Task<int> execute(Context& context, VolumeCommand options);
 
-// guest.cpp
-Task<int> execute(Context& context, GuestCommand options);
+// copy.cpp
+Task<int> execute(Context& context, Copy options);
 // Carries out a new sandbox's --copy flags.
-Task<> copy_in(Context& context, ApiClient& api, std::string sandbox_id, std::vector<std::string> copies);
+Task<> copy_in(Context& context, ApiClient& api, std::string sandbox_id, std::vector<std::string> copies,
+               std::optional<std::string> user = std::nullopt);
+
+// forward.cpp
+Task<int> execute(Context& context, Forward options);
+
+// port.cpp
+Task<int> execute(Context& context, PortCommand options);
+
+// logs.cpp
+Task<int> execute(Context& context, Logs options);
+
+// stats.cpp
+Task<int> execute(Context& context, Stats options);
+
+// complete.cpp
+Task<int> execute(Context& context, Complete options);
 
 // mcp.cpp
 Task<int> execute(Context& context, Mcp options);

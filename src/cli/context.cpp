@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include "cli/output.h"
 #include "image/cache.h"
 
 namespace paddock::cli {
@@ -70,6 +71,6 @@ void Context::end_progress() {
 
 void print(std::string_view text) { sys::write_all(STDOUT_FILENO, text, "stdout"); }
 
-void tell(std::string_view message) { write_stderr(fmt::format("paddock: {}\n", message)); }
+void tell(std::string_view message) { write_stderr(fmt::format("paddock: {}\n", printable(message))); }
 
 }  // namespace paddock::cli

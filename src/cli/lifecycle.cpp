@@ -1,5 +1,6 @@
 #include "cli/lifecycle.h"
 
+#include "cli/output.h"
 #include "cli/policy.h"
 #include "model/limits.h"
 #include "sys/text.h"
@@ -125,6 +126,14 @@ Task<> NewSandbox::discard() {
 Task<> delete_sandbox(Context& context, ApiClient& api, const std::string& id) {
   const json::value accepted = co_await api.send(api.request("DELETE", sandbox_path(id)));
   co_await await_operation(context, api, accepted);
+}
+
+std::string describe_event(const json::value& event) {
+  std::string line = fmt::format("{:<19}", text_at(event, "event_type"));
+  for (const char* key : {"kind", "cause", "state", "reason", "message"}) {
+    if (const std::string text = text_at(event.at("event"), key); !text.empty()) line += " " + tame(text);
+  }
+  return line;
 }
 
 Task<> for_each_of(const std::vector<std::string>& names, std::string_view outcome, const Each& work) {

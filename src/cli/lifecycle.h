@@ -43,6 +43,9 @@ Task<> delete_sandbox(Context& context, ApiClient& api, const std::string& id);
 // Waits for the operation that a request began, and returns its result. Throws unless it succeeds.
 Task<json::value> await_operation(Context& context, ApiClient& api, const json::value& accepted);
 
+// One of a sandbox's history, without its time.
+std::string describe_event(const json::value& event);
+
 // Goes on after a failure, and throws at the end: "2 of 3 <outcome>".
 using Each = std::function<Task<>(const std::string&)>;
 Task<> for_each_of(const std::vector<std::string>& names, std::string_view outcome, const Each& work);

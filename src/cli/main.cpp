@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "cli/commands.h"
+#include "cli/local_terminal.h"
 #include "egress/tap.h"
 #include "jail/jail.h"
 #include "sys/log.h"
@@ -23,6 +24,7 @@ void prepare_process() {
   }
   for (const int signal : {SIGPIPE, SIGTTIN}) static_cast<void>(std::signal(signal, SIG_IGN));
   static_cast<void>(std::signal(SIGCHLD, SIG_DFL));
+  TerminalChanges::hold_signals();
   static_cast<void>(std::setlocale(LC_CTYPE, "C.UTF-8"));  // For the file names in archives.
   rlimit open_files{};
   ::getrlimit(RLIMIT_NOFILE, &open_files);

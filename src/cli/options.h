@@ -41,6 +41,7 @@ struct CommandOptions {
   std::optional<std::string> user;
   std::optional<std::string> timeout;
   std::vector<std::string> env;
+  bool wants_terminal = false;
 };
 
 struct Run {
@@ -206,6 +207,14 @@ struct SecretRemove {
   std::vector<std::string> names;
 };
 
+// What a shell may offer for the word at its cursor.
+struct Complete {
+  std::string word;
+  std::vector<std::pair<std::string, std::string>> choices;  // Each with its description.
+  std::optional<std::string> after_sandbox;                  // If a sandbox's id fits, what follows it.
+  bool takes_files = false;
+};
+
 struct Env {};
 struct Doctor {};
 
@@ -214,10 +223,11 @@ struct Exit {
   int code = 0;
 };
 
-using Invocation = std::variant<Exit, Run, Serve, Create, Exec, List, Inspect, Remove, ActionCommand,
-                                SnapshotCommand, SetupXfs, EgressLog, EgressShow, EgressEdit, EgressSet,
-                                EgressProfiles, EgressSelftest, SecretSet, SecretList, SecretRemove,
-                                TenantCommand, VolumeCommand, GuestCommand, Mcp, Env, Doctor>;
+using Invocation =
+    std::variant<Exit, Run, Serve, Create, Exec, List, Inspect, Remove, ActionCommand, SnapshotCommand,
+                 SetupXfs, EgressLog, EgressShow, EgressEdit, EgressSet, EgressProfiles, EgressSelftest,
+                 SecretSet, SecretList, SecretRemove, TenantCommand, VolumeCommand, Shell, Copy, Forward,
+                 PortCommand, Logs, Stats, Complete, Mcp, Env, Doctor>;
 
 Invocation parse_arguments(int argc, char** argv);
 

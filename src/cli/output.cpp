@@ -57,6 +57,19 @@ std::string tame(const std::string& text) {
   return quoted.size() == text.size() + 2 ? text : quoted;
 }
 
+std::string printable(std::string_view text) {
+  std::string shown;
+  while (!text.empty()) {
+    const auto first = static_cast<unsigned char>(text[0]);
+    const std::string_view character = text.substr(0, std::max(std::countl_one(first), 1));
+    const bool is_plain = first < 0x80 ? (first >= ' ' && first <= '~') || first == '\n' || first == '\t'
+                                       : sys::quote(character).size() == character.size() + 2;
+    shown += is_plain ? std::string(character) : fmt::format("\\x{:02x}", first);
+    text.remove_prefix(is_plain ? character.size() : 1);
+  }
+  return shown;
+}
+
 std::string size_text(std::uint64_t bytes) {
   if (bytes < kKiB) return fmt::format("{} B", bytes);
   constexpr std::string_view kPrefixes = "KMGTPE";

@@ -3,18 +3,12 @@
 #include <sys/stat.h>
 
 #include "cli/lifecycle.h"
+#include "cli/remote_process.h"
 #include "sys/crypto.h"
 
 namespace paddock::cli {
 namespace {
 
-// The server sends a keep-alive far more often.
-constexpr Duration kSilencePatience = 90s;
-// Enough for a server to restart.
-constexpr Duration kReconnectPatience = 30s;
-constexpr Duration kReconnectInterval = 200ms;
-// The server forgets a request after a day, and would then start the command anew.
-constexpr auto kRepeatableFor = 23h + 50min;
 // How long a command gets to act on Ctrl-C before it is killed.
 constexpr Duration kSignalGrace = 2s;
 
@@ -25,31 +19,13 @@ bool stdin_is_null() {
          in.st_rdev == null.st_rdev;
 }
 
-bool is_transient(const Error& error) {
-  return error.kind() == ErrorKind::unavailable || error.kind() == ErrorKind::timed_out;
-}
-
-// The command is still there, and goes on when its sandbox does.
-bool is_asleep(std::string_view state) {
-  constexpr std::array<std::string_view, 4> kStates{"pausing", "paused", "suspending", "suspended"};
-  return std::ranges::find(kStates, state) != kStates.end();
-}
-
-std::string_view explain_cause(std::string_view cause) {
-  if (cause == "out_of_memory") return "the sandbox ran out of memory (--memory gives it more)";
-  if (cause == "disk_full") return "the sandbox's disk is full (--disk gives it more)";
-  if (cause == "process_limit") return "the command reached its limit on processes and threads";
-  return cause;
-}
-
 }  // namespace
 
 RemoteCommand::RemoteCommand(Context& context, ApiClient& api, const std::string& sandbox_id,
                              const CommandOptions& options)
     : context_(context), api_(api), sandbox_path_(sandbox_path(sandbox_id)), has_stdin_(!stdin_is_null()) {
-  const json::object body{{"command", sys::to_json(options.argv)}, {"cwd", sys::to_json(options.cwd)},
-                          {"user", sys::to_json(options.user)},    {"timeout", sys::to_json(options.timeout)},
-                          {"env", environment_from(options.env)},  {"open_stdin", has_stdin_}};
+  json::object body = command_body(options);
+  body["open_stdin"] = has_stdin_;
   start_ = api.request("POST", sandbox_path_ + "/commands", body);
   start_.headers.add("accept", std::string(http::kEventStreamType));
 }
@@ -60,11 +36,7 @@ Task<int> RemoteCommand::run() {
     co_await sys::race(follow(), sys::race(forward_stdin(), forward_signals()));
     co_return exit_code_.value();
   } catch (const Error& failure) {
-    const std::string_view reason = failure.detail("reason");
-    if (reason == "program_not_found" || reason == "cannot_execute") {
-      tell(failure.what());
-      co_return reason == "program_not_found" ? 127 : 126;
-    }
+    if (const auto code = report_failed_start(failure)) co_return *code;
     error = std::current_exception();
   }
   // As on the host, a command does not outlive the pipeline that it writes to.
@@ -75,7 +47,8 @@ Task<int> RemoteCommand::run() {
 Task<> RemoteCommand::follow() {
   while (!exit_code_) {
     try {
-      if (asleep_) co_await wait_for_wake();
+      if (asleep_) co_await wait_for_wake(api_, sandbox_path_, last_heard_);
+      asleep_ = false;
       co_await follow_once();
     } catch (const Error& error) {
       if (!process_path_.empty() && is_asleep(error.detail("state"))) {
@@ -89,19 +62,8 @@ Task<> RemoteCommand::follow() {
   }
 }
 
-// By looking, since attaching again might be what wakes it.
-Task<> RemoteCommand::wait_for_wake() {
-  while (asleep_) {
-    co_await sys::sleep_until(after(kReconnectInterval));
-    const json::value sandbox = co_await api_.get(sandbox_path_);
-    asleep_ = is_asleep(text_at(sandbox, "state"));
-    last_heard_ = Clock::now();
-  }
-}
-
 Task<> RemoteCommand::follow_once() {
-  if (sys::now() > began_ + kRepeatableFor)
-    throw Error(ErrorKind::conflict, "a command cannot be attached to again after a day");
+  require_repeatable(began_);
   http::ClientRequest request = start_;
   if (!last_event_id_.empty()) request.headers.add("last-event-id", last_event_id_);
   std::unique_ptr<http::Client> connection = api_.take_connection();
@@ -136,18 +98,12 @@ Task<> RemoteCommand::handle(const std::vector<http::SseParser::Event>& events) 
     } else if (event.name == "resync_required") {
       tell("some output is missing here: it was dropped while the connection was down");
     } else if (event.name == "process_exited") {
-      on_exit(data);
+      exit_code_ = report_exit(data);
     } else if (event.name == "error") {
       throw error_from(data);
     }
     if (!event.id.empty()) last_event_id_ = event.id;
   }
-}
-
-void RemoteCommand::on_exit(const json::value& event) {
-  exit_code_ = sys::from_json<int>(event.at("exit_code"));
-  if (text_at(event, "status") == "timed_out") tell("the command timed out");
-  if (const std::string cause = text_at(event, "cause"); !cause.empty()) tell(explain_cause(cause));
 }
 
 Task<> RemoteCommand::forward_stdin() {

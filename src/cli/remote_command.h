@@ -17,10 +17,8 @@ class RemoteCommand {
 
  private:
   Task<> follow();
-  Task<> wait_for_wake();
   Task<> follow_once();
   Task<> handle(const std::vector<http::SseParser::Event>& events);
-  void on_exit(const json::value& event);
   Task<> forward_stdin();
   Task<> send_input(std::string data, std::uint64_t offset);
   Task<> forward_signals();

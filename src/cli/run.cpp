@@ -2,6 +2,7 @@
 #include "cli/lifecycle.h"
 #include "cli/policy.h"
 #include "cli/remote_command.h"
+#include "cli/remote_terminal.h"
 #include "cli/requirements.h"
 #include "cli/stack.h"
 #include "sys/ids.h"
@@ -34,6 +35,16 @@ class RunFolder {
   std::optional<sys::FileLock> lock_;
 };
 
+Task<int> run_command(Context& context, ApiClient& api, std::string sandbox_id,
+                      const CommandOptions& options) {
+  if (options.wants_terminal) {
+    RemoteTerminal terminal(context, api, sandbox_id, options);
+    co_return co_await terminal.run();
+  }
+  RemoteCommand command(context, api, sandbox_id, options);
+  co_return co_await command.run();
+}
+
 Task<> explain_network(ApiClient& api, std::string sandbox_id, int code) {
   co_await tell_of_egress(api, sandbox_id, model::Verdict::deny);
   // Many programs show only the status of a 502, and not the cause in its body.
@@ -43,13 +54,13 @@ Task<> explain_network(ApiClient& api, std::string sandbox_id, int code) {
 Task<> create_and_run(Context& context, ApiClient& api, NewSandbox& sandbox, const Run& options, int& code) {
   std::optional<int> signal = co_await until_signal(context, sandbox.create(options.sandbox));
   if (!signal)
-    signal = co_await until_signal(context, copy_in(context, api, sandbox.id(), options.sandbox.copies));
+    signal = co_await until_signal(
+        context, copy_in(context, api, sandbox.id(), options.sandbox.copies, options.command.user));
   if (signal) {
     code = 128 + *signal;
     co_return;
   }
-  RemoteCommand command(context, api, sandbox.id(), options.command);
-  code = co_await command.run();
+  code = co_await run_command(context, api, sandbox.id(), options.command);
   try {
     co_await until_signal(context, explain_network(api, sandbox.id(), code));
   } catch (const Error& error) {
@@ -116,8 +127,17 @@ Task<int> execute(Context& context, Run options) {
 
 Task<int> execute(Context& context, Exec options) {
   ApiClient api(context.loop, require_server(context.paths));
-  RemoteCommand command(context, api, options.id, options.command);
-  co_return co_await command.run();
+  co_return co_await run_command(context, api, options.id, options.command);
+}
+
+Task<int> execute(Context& context, Shell options) {
+  Exec exec{.id = std::move(options.id),
+            .command = {.argv = {"/bin/sh", "-c", R"(exec "${SHELL:-/bin/sh}" -l)"},
+                        .cwd = std::move(options.cwd),
+                        .user = std::move(options.user),
+                        .env = std::move(options.env),
+                        .wants_terminal = ::isatty(STDIN_FILENO) == 1}};
+  return execute(context, std::move(exec));
 }
 
 }  // namespace paddock::cli

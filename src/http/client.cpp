@@ -1,7 +1,5 @@
 #include "http/client.h"
 
-#include <poll.h>
-
 #include <boost/url/encode.hpp>
 #include <boost/url/parse.hpp>
 #include <boost/url/rfc/unreserved_chars.hpp>
@@ -29,13 +27,29 @@ std::string encode_for_url(std::string_view text) {
 struct Client::State {
   sys::Duplex& peer() { return secured ? *secured : socket; }
 
-  int fd;
+  // Never returns.
+  Task<> send_body(const ClientRequest& request, Deadline deadline) {
+    while (!is_body_sent) {
+      const std::string piece = co_await request.more_body();
+      const std::string chunk = encode_chunk(piece);
+      try {
+        co_await peer().write(chunk, deadline);
+      } catch (const Error& error) {
+        if (error.kind() != ErrorKind::unavailable) throw;
+        break;  // The answer may say why.
+      }
+      is_body_sent = piece.empty();
+    }
+    co_await sys::sleep_until(kUntilCancelled);
+  }
+
   sys::Stream socket;
   std::string host;
   TlsSession tls;
   std::unique_ptr<sys::Duplex> secured;
   std::string buffer;
   std::optional<MessageReader<false>> reader;
+  bool is_body_sent = true;
   std::string cause;
   std::function<void(std::uint64_t, boost::beast::string_view, boost::beast::error_code&)> on_chunk =
       [this](std::uint64_t, std::string_view extension, boost::beast::error_code&) {
@@ -46,8 +60,7 @@ struct Client::State {
 };
 
 Client::Client(Loop& loop, sys::Fd socket, std::string host, TlsSession tls)
-    : state_(new State{socket.get(), sys::Stream(loop, std::move(socket)), std::move(host), std::move(tls)}) {
-}
+    : state_(new State{sys::Stream(loop, std::move(socket)), std::move(host), std::move(tls)}) {}
 
 Client::~Client() = default;
 
@@ -63,19 +76,11 @@ Task<Response> Client::send(const ClientRequest& request, Deadline deadline) {
   auto& reader = state_->reader.emplace(state_->peer(), state_->buffer);
   reader.parser.on_chunk_header(state_->on_chunk);
   co_await state_->peer().write(bytes, deadline);
-  for (bool more = request.more_body != nullptr; more;) {
-    const std::string piece = co_await request.more_body();
-    bytes = encode_chunk(piece);
-    try {
-      co_await state_->peer().write(bytes, deadline);
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::unavailable) throw;
-      break;
-    }
-    pollfd answered{.fd = state_->fd, .events = POLLIN, .revents = 0};
-    more = !piece.empty() && ::poll(&answered, 1, 0) == 0;  // A refusal may come early.
-  }
-  co_await reader.read_head(deadline);
+  state_->is_body_sent = !request.more_body;
+  Task<> answer = reader.read_head(deadline);
+  // A refusal may come early.
+  if (request.more_body) answer = sys::race(std::move(answer), state_->send_body(request, deadline));
+  co_await std::move(answer);
   Response response;
   response.status = static_cast<int>(reader.parser.get().result_int());
   response.headers = reader.headers();
@@ -106,7 +111,8 @@ Upgraded Client::take_over() {
 }
 
 bool Client::reusable() const {
-  return state_->reader && state_->reader->parser.is_done() && state_->reader->parser.keep_alive();
+  return state_->is_body_sent && state_->reader && state_->reader->parser.is_done() &&
+         state_->reader->parser.keep_alive();
 }
 
 }  // namespace paddock::http

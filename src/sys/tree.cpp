@@ -22,6 +22,8 @@ namespace paddock::sys {
 namespace {
 
 constexpr std::size_t kTreePiece = 256 * kKiB;
+// libarchive keeps all of a sparse file's map in memory.
+constexpr std::uint64_t kMaxHeaderInput = 8 * kMiB;
 
 // The path is quoted only if there is an error.
 template <class Result>
@@ -195,11 +197,14 @@ class Unpacker {
       : root_(root), read_(read), how_(how), umask_(::umask(022)) {
     ::umask(umask_);
     archive_read_support_format_tar(tar_.get());
-    archive_read_support_filter_gzip(tar_.get());
+    if (how.may_be_gzipped) archive_read_support_filter_gzip(tar_.get());
     const auto on_input = [](archive*, void* self, const void** data) {
       auto& unpacker = *static_cast<Unpacker*>(self);
       return unpacker.tar_.call_back([&] {
+        if (unpacker.header_input_ > kMaxHeaderInput)
+          throw Error(ErrorKind::invalid, "the tar archive is not valid: a header is too long");
         unpacker.input_ = unpacker.read_();
+        if (unpacker.header_input_) *unpacker.header_input_ += unpacker.input_.size();
         *data = unpacker.input_.data();
         return unpacker.input_.size();
       });
@@ -208,9 +213,7 @@ class Unpacker {
   }
 
   TreeTally run() {
-    for (archive_entry* entry = nullptr;
-         tar_.check(archive_read_next_header(tar_.get(), &entry)) != ARCHIVE_EOF;)
-      add(entry);
+    while (archive_entry* entry = next_entry()) add(entry);
     finish_folders_beside("");
     return tally_;
   }
@@ -220,6 +223,14 @@ class Unpacker {
     mode_t mode;
     std::array<timespec, 2> times;
   };
+
+  archive_entry* next_entry() {
+    archive_entry* entry = nullptr;
+    header_input_ = 0;
+    const bool has_ended = tar_.check(archive_read_next_header(tar_.get(), &entry)) == ARCHIVE_EOF;
+    header_input_.reset();
+    return has_ended ? nullptr : entry;
+  }
 
   void add(archive_entry* entry) {
     const TreePlace place(archive_entry_pathname(entry));
@@ -323,8 +334,10 @@ class Unpacker {
     const open_how how{.flags = flags | O_DIRECTORY | O_CLOEXEC,
                        .mode = 0,
                        .resolve = RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS};
-    const auto opened =
-        static_cast<int>(::syscall(SYS_openat2, root_.get(), folder.c_str(), &how, sizeof how));
+    int opened = -1;
+    // A rename anywhere on the machine makes the kernel give up on a link with "..".
+    for (int tries = 0; tries == 0 || (opened < 0 && errno == EAGAIN && tries < 100); ++tries)
+      opened = static_cast<int>(::syscall(SYS_openat2, root_.get(), folder.c_str(), &how, sizeof how));
     if (opened < 0 && errno == EXDEV)
       throw Error(ErrorKind::invalid, "the archive's path {} leads out of its folder, through a link",
                   quote(folder));
@@ -351,6 +364,7 @@ class Unpacker {
   Unpacking how_;
   mode_t umask_;
   std::string input_;
+  std::optional<std::uint64_t> header_input_;  // While one is being read.
   Tar tar_{archive_read_new()};
   Fd entered_;
   std::string entered_path_;

@@ -24,10 +24,11 @@ TreeTally pack_tree(const Fd& folder, const std::function<void(std::string_view)
 struct Unpacking {
   bool folder_is_new = false;  // Only new folders get the archive's modes and times.
   bool keeps_set_id_bits = false;
+  bool may_be_gzipped = true;
 };
 
-// The archive may be hostile: nothing outside `folder` changes, whatever its names and links. It may be
-// gzipped. `read` gives nothing at the end. After a failure each file is its old self or its new one.
+// The archive may be hostile: nothing outside `folder` changes, whatever its names and links. `read` gives
+// nothing at the end. After a failure each file is its old self or its new one.
 TreeTally unpack_tree(const Fd& folder, const std::function<std::string()>& read, Unpacking how);
 
 }  // namespace paddock::sys

@@ -14,12 +14,14 @@ bool is_last(const model::Event& event, const store::EventQuery& query) {
   return event.ends_operation && (query.operation_id || (state != nullptr && *state == "deleted"));
 }
 
-Task<> stream_history(control::Operations& operations, store::EventQuery query,
+Task<> stream_history(control::Operations& operations, store::EventQuery query, bool follows,
                       const http::BodyWriter& write) {
   for (bool ended = false; !ended;) {
     std::string text = http::sse_comment("keep-alive");
     try {
-      const std::vector<model::Event> events = co_await operations.events(query, after(kKeepAliveInterval));
+      const Deadline deadline = follows ? after(kKeepAliveInterval) : Clock::now();
+      const std::vector<model::Event> events = co_await operations.events(query, deadline);
+      if (events.empty() && !follows) co_return;
       if (!events.empty()) text.clear();
       for (const model::Event& event : events) {
         text += http::sse_event(event.type, json::serialize(view(event)),
@@ -35,10 +37,10 @@ Task<> stream_history(control::Operations& operations, store::EventQuery query,
   }
 }
 
-http::Response history_response(const Call& call, const store::EventQuery& query, bool is_over) {
+http::Response history_response(const Call& call, const store::EventQuery& query, bool follows) {
   http::Response response = event_stream_response();
-  response.stream = [&operations = call.services.operations, query, is_over](const http::BodyWriter& write) {
-    return is_over ? write("") : stream_history(operations, query, write);
+  response.stream = [&operations = call.services.operations, query, follows](const http::BodyWriter& write) {
+    return stream_history(operations, query, follows, write);
   };
   return response;
 }
@@ -61,7 +63,7 @@ Task<http::Response> list_operation_events(const Call& call) {
         std::max(query.after_sequence, static_cast<std::int64_t>(last_event_id(call.request)));
   query.limit = static_cast<std::int64_t>(paging.limit()) + 1;
   std::vector<model::Event> events = co_await call.services.operations.events(query, Clock::now());
-  if (wants_stream) co_return history_response(call, query, operation.completed_at && events.empty());
+  if (wants_stream) co_return history_response(call, query, !operation.completed_at || !events.empty());
 
   std::optional<std::string> next;
   if (events.size() > paging.limit()) {
@@ -78,7 +80,7 @@ Task<http::Response> stream_lifecycle_events(const Call& call) {
                                 .sandbox_id = call.sandbox_id(),
                                 .after_position = static_cast<std::int64_t>(last_event_id(call.request))};
   co_await call.services.sandboxes.get(query.tenant, query.sandbox_id);
-  co_return history_response(call, query, false);
+  co_return history_response(call, query, call.query_flag("follow").value_or(true));
 }
 
 }  // namespace paddock::api::native

@@ -92,17 +92,25 @@ void add_sandbox_options(CLI::App& command, SandboxOptions& options) {
   command.add_option("-v,--volume", options.volumes, "Mount a volume, by its name or id")
       ->type_name("VOLUME:PATH[:ro]")
       ->allow_extra_args(false);
+  add_copy_option(command, options.copies);
   add_env(command, options.env);
   add_network_options(command, options.network);
 }
 
+void add_place_options(CLI::App& command, std::optional<std::string>& cwd, std::optional<std::string>& user) {
+  command.add_option("-w,--cwd", cwd, "The working directory (the user's home)")->type_name("DIR");
+  command.add_option("-u,--user", user, "The account to run as (user)")->type_name("NAME");
+}
+
 void add_command_options(CLI::App& command, CommandOptions& options) {
-  command.add_option("-w,--cwd", options.cwd, "The working directory (the user's home)")->type_name("DIR");
-  command.add_option("-u,--user", options.user, "The account to run as (user)")->type_name("NAME");
+  add_place_options(command, options.cwd, options.user);
+  command.add_flag("-t,--tty", options.wants_terminal, "Give the command a terminal, and make yours raw");
+  command.add_flag("-i,--interactive")->description("Pass on stdin, which is the default");
   command.add_option("--timeout", options.timeout, "Kill the command and its children after, say, 30s or 5m")
       ->type_name("DURATION")
       ->check(check_duration);
   command.prefix_command();
+  command.footer("The command comes last, after --.");
 }
 
 }  // namespace paddock::cli

@@ -33,7 +33,6 @@ Invocation parse_arguments(int argc, char** argv) {
       add_command<Run>(app, "run", "Run a command in a new sandbox, then delete it", chosen);
   add_sandbox_options(run_app, run.sandbox);
   add_command_options(run_app, run.command);
-  run_app.footer("The command comes last:\n  paddock run --allow @pypi --timeout 5m -- pip install requests");
 
   const auto [serve_app, serve] =
       add_command<Serve>(app, "serve", "Serve the API, and keep VMs warm", chosen);
@@ -48,7 +47,6 @@ Invocation parse_arguments(int argc, char** argv) {
   exec_app.add_option("id", exec.id, "The sandbox")->required();
   add_env(exec_app, exec.command.env);
   add_command_options(exec_app, exec.command);
-  exec_app.footer("The command comes last:\n  paddock exec \"$id\" -- sh -c 'ls | wc -l'");
 
   const auto [list_app, list] = add_command<List>(app, "ls", "List sandboxes, newest first", chosen);
   list_app.add_option("--state", list.states, "Only those in this state, or in any of these")
@@ -56,7 +54,6 @@ Invocation parse_arguments(int argc, char** argv) {
       ->allow_extra_args(false);
   add_metadata(list_app, list.metadata, "Only those that have this, and all others given");
   list_app.add_flag("--json", list.json, "Print a JSON array");
-  list_app.footer("Example:\n  paddock ls --state running --state paused --metadata job=42");
 
   const auto [inspect_app, inspect] = add_command<Inspect>(app, "inspect", "Print a sandbox as JSON", chosen);
   inspect_app.add_option("id", inspect.id, "The sandbox")->required();
@@ -66,7 +63,8 @@ Invocation parse_arguments(int argc, char** argv) {
       add_command<Remove>(app, "rm", "Delete sandboxes and their disks", chosen);
   remove_app.add_option("ids", remove.ids, "The sandboxes")->required();
 
-  add_guest_commands(app, chosen, run, create, exec);
+  add_guest_commands(app, chosen);
+  add_port_commands(app, chosen);
   add_state_commands(app, chosen);
   add_copy_commands(app, chosen);
   add_snapshot_commands(add_group(app, "snapshot", "List, label, delete, export and schedule snapshots"),
@@ -80,7 +78,9 @@ Invocation parse_arguments(int argc, char** argv) {
   add_command<Env>(app, "env", "Print the shell's export lines for the running server", chosen);
   add_command<Doctor>(app, "doctor", "Check this machine, and say how to fix what is missing", chosen);
 
+  add_completion_command(app);
   add_examples(app);
+  if (argc > 1 && all[1] == "__complete") return complete(app, std::span(all).subspan(2));
 
   try {
     app.parse(static_cast<int>(separator - all.begin()), argv);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include <CLI/CLI.hpp>
 
 #include "cli/options.h"
@@ -30,6 +32,7 @@ std::string check_duration(const std::string& text);
 void add_idle_options(CLI::App& command, IdleOptions& options);
 CLI::Option* add_from_disk(CLI::App& command, bool& from_disk);
 void add_sandbox_options(CLI::App& command, SandboxOptions& options);
+void add_place_options(CLI::App& command, std::optional<std::string>& cwd, std::optional<std::string>& user);
 void add_command_options(CLI::App& command, CommandOptions& options);
 
 // lifecycle.cpp
@@ -43,7 +46,16 @@ void add_egress_commands(CLI::App& group, Invocation& chosen);
 void add_secret_commands(CLI::App& group, Invocation& chosen);
 
 // guest.cpp
-void add_guest_commands(CLI::App& app, Invocation& chosen, Run& run, Create& create, Exec& exec);
+void add_copy_option(CLI::App& command, std::vector<std::string>& copies);
+void add_guest_commands(CLI::App& app, Invocation& chosen);
+
+// ports.cpp
+void add_port_commands(CLI::App& app, Invocation& chosen);
+
+// completion.cpp
+void add_completion_command(CLI::App& app);
+// The last word is the one at the cursor.
+Complete complete(const CLI::App& app, std::span<const std::string> words);
 
 // mcp.cpp
 void add_mcp_command(CLI::App& app, Invocation& chosen);
