@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "rows.h"
 #include "sys/text.h"
 
