@@ -20,7 +20,7 @@ paddock_layer(engine USES jail http model sys)
 paddock_layer(egress USES jail http model sys
               LINKS Boost::url OpenSSL::Crypto ZLIB::ZLIB ${CARES} ${LDNS} ${PSL} APART egress/gateway/dns_message.cpp egress/selftest.cpp)
 paddock_layer(snapshot USES blob model sys)
-paddock_layer(image USES sys LINKS LibArchive::LibArchive ${EXT2FS} ${COM_ERR})
+paddock_layer(image USES jail model sys LINKS LibArchive::LibArchive ${EXT2FS} ${COM_ERR})
 paddock_layer(volume USES jail link sys)
 paddock_layer(guest USES link model sys LINKS ${FUSE_STATIC} WITHOUT guest/main.cpp)
 paddock_layer(node USES engine egress snapshot image volume blob jail link model sys)

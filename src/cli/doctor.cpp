@@ -3,10 +3,11 @@
 #include "cli/host_advice.h"
 #include "engine/engines.h"
 #include "engine/firecracker/program.h"
-#include "image/base.h"
+#include "image/built_in.h"
 #include "jail/cgroup.h"
 #include "model/node.h"
 #include "node/engine_choice.h"
+#include "model/template.h"
 
 namespace paddock::cli {
 namespace {
@@ -85,7 +86,7 @@ Task<int> execute(Context& context, Doctor /*options*/) {
     return fs::exists(paths.config_file()) ? paths.config_file().native() : "the defaults";
   }));
   checks.push_back(requirement("base template", "remove that folder, and it is made again", [&] {
-    const auto image = image::find_base_image(paths.cache);
+    const auto image = image::find_built_in(paths.cache, model::kBaseTemplate);
     return image ? image->folder.native() : "not made yet; the first sandbox makes it";
   }));
 

@@ -2,9 +2,10 @@
 
 #include <pwd.h>
 
-#include "image/base.h"
+#include "image/built_in.h"
 #include "jail/jail.h"
 #include "sys/text.h"
+#include "model/template.h"
 
 namespace paddock::cli {
 namespace {
@@ -65,7 +66,7 @@ Requirement subordinate_ids() {
 
 bool has_template(const Paths& paths) {
   try {
-    return image::find_base_image(paths.cache).has_value();
+    return image::find_built_in(paths.cache, model::kBaseTemplate).has_value();
   } catch (const Error&) {
     return false;  // The check of the cache folder says why.
   }

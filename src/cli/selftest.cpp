@@ -5,8 +5,9 @@
 #include "cli/commands.h"
 #include "cli/lifecycle.h"
 #include "cli/requirements.h"
-#include "image/base.h"
+#include "image/built_in.h"
 #include "sys/ids.h"
+#include "model/template.h"
 
 namespace paddock::cli {
 namespace {
@@ -15,7 +16,7 @@ namespace {
 Task<> get_template(Context& context) {
   sys::Workers workers(1);
   const image::Progress progress = [&context](std::string_view text) { context.show_progress(text); };
-  co_await image::get_base_image(context.loop, workers, context.paths.cache, progress);
+  co_await image::get_built_in(context.loop, workers, context.paths.cache, model::kBaseTemplate, progress);
   context.end_progress();
 }
 

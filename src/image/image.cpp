@@ -1,21 +1,20 @@
 #include "image/image.h"
 
-#include <fcntl.h>
-
-#include "sys/extents.h"
-#include "sys/ids.h"
-
 namespace paddock::image {
 
+std::vector<fs::path> Image::disks() const {
+  std::vector<fs::path> all{disk()};
+  for (std::size_t number = 1; number <= manifest.layers; ++number) all.push_back(layer(number));
+  return all;
+}
+
 std::optional<Image> open_image(fs::path folder) {
-  constexpr std::uint64_t kUuidInSuperblock = 1024 + 0x68;
   Image image{.folder = std::move(folder)};
   const auto manifest = sys::read_file_if_exists(image.manifest_file());
   if (!manifest) return std::nullopt;
   image.manifest = sys::decode<Manifest>(*manifest);
-  std::string uuid(16, '\0');
-  sys::reader_of(sys::open_file(image.disk(), O_RDONLY))(kUuidInSuperblock, uuid);
-  image.id = sys::to_hex(uuid);
+  // The cache is shared with other releases.
+  if (image.manifest.version != kManifestVersion) return std::nullopt;
   return image;
 }
 

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "engine/engines.h"
-#include "image/base.h"
+#include "image/built_in.h"
 #include "node/templates.h"
 #include "sys/crypto.h"
 
@@ -29,7 +29,7 @@ Task<> run_a_sandbox(Templates& templates, Vm& vm) {
 
 Task<> hold_trial(Host& host, const image::Progress& progress, fs::path draft) {
   // Outside the trial: a download that fails says nothing about the engine.
-  co_await image::get_base_image(host.loop, host.workers, host.settings.cache_folder, progress);
+  co_await image::get_built_in(host.loop, host.workers, host.settings.cache_folder, model::kBaseTemplate, progress);
   progress("trying the engine " + host.engine.name());
 
   sys::make_private_directory(host.settings.machines_folder);

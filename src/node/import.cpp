@@ -1,7 +1,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "image/base.h"
+#include "image/built_in.h"
 #include "model/limits.h"
 #include "node/resources.h"
 #include "node/transfer.h"

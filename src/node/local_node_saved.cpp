@@ -1,5 +1,5 @@
 // The part of `LocalNode` that saves sandboxes, and starts them from what was saved.
-#include "image/base.h"
+#include "image/built_in.h"
 #include "node/local_node.h"
 #include "node/resources.h"
 #include "node/survey.h"

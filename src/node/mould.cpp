@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "image/base.h"
+#include "image/built_in.h"
 #include "node/resources.h"
 #include "snapshot/load.h"
 

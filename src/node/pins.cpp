@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "image/base.h"
+#include "image/built_in.h"
 #include "sys/extents.h"
 #include "sys/ids.h"
 

@@ -3,7 +3,7 @@
 #include <malloc.h>
 #include <sys/stat.h>
 
-#include "image/base.h"
+#include "image/built_in.h"
 #include "snapshot/garbage.h"
 #include "volume/folder.h"
 

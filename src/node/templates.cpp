@@ -1,6 +1,6 @@
 #include "node/templates.h"
 
-#include "image/base.h"
+#include "image/built_in.h"
 #include "model/limits.h"
 #include "node/pins.h"
 #include "sys/crypto.h"

@@ -1,4 +1,4 @@
-#include "image/base.h"
+#include "image/built_in.h"
 
 #include <archive_entry.h>
 #include <poll.h>
@@ -14,6 +14,7 @@
 #include "sys/crypto.h"
 #include "sys/process.h"
 #include "sys/text.h"
+#include "sys/ids.h"
 
 namespace paddock::image {
 namespace {
@@ -37,8 +38,7 @@ std::vector<std::string> mmdebstrap_command() {
 }
 
 Manifest base_manifest() {
-  return {.digest = "",
-          .default_user = "user",
+  return {.defaults = {.user = "user"},
           .warm_up = {
               {"python3", "-c", "print(1)"}, {"bash", "-l", "-c", "echo"}, {"sh", "-c", "echo"}, {"echo"}}};
 }
@@ -128,6 +128,7 @@ void write_image(sys::Fd tar_stream, const std::atomic<bool>& abandoned, Image& 
   extract_kernel(disk, kernel_version, image);
   disk.finish();
 
+  image.manifest.id = sys::random_hex(16);
   image.manifest.digest = "sha256:" + digest.finish_hex();
   sys::write_file(image.manifest_file(), sys::encode(image.manifest));
   // Jails run under other uids. The cache's own folder keeps other users out.
@@ -196,11 +197,12 @@ class BaseBuild {
 
 }  // namespace
 
-std::optional<Image> find_base_image(const fs::path& cache_folder) {
+std::optional<Image> find_built_in(const fs::path& cache_folder, std::string_view name) {
+  if (name != "base") return std::nullopt;
   return open_image(cache_folder / kImagesFolder / base_entry_name());
 }
 
-Task<Image> get_base_image(Loop& loop, sys::Workers& workers, fs::path cache_folder, Progress report) {
+Task<Image> get_built_in(Loop& loop, sys::Workers& workers, fs::path cache_folder, std::string name, Progress report) {
   const Progress progress = [&](std::string_view step) {
     report(fmt::format("making the base template: {}", step));
   };
@@ -210,7 +212,7 @@ Task<Image> get_base_image(Loop& loop, sys::Workers& workers, fs::path cache_fol
     return build.emplace(loop, progress).run(std::move(draft));
   };
   const fs::path folder = co_await cache.get(base_entry_name(), make, progress);
-  const std::optional<Image> image = co_await workers.run([&] { return find_base_image(cache_folder); });
+  const std::optional<Image> image = co_await workers.run([&] { return find_built_in(cache_folder, name); });
   if (!image)
     throw Error(ErrorKind::internal, "{} is damaged (remove it, and it is made again)", folder.native());
   co_return *image;

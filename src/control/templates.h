@@ -1,0 +1,108 @@
+#pragma once
+
+#include "control/quotas.h"
+#include "model/workshop.h"
+#include "store/changes.h"
+
+namespace paddock::control {
+
+// A template with its releases, newest first. A built-in one has no tenant, and one release once it is made.
+struct TemplateStatus {
+  model::Template record;
+  std::vector<model::Release> releases;
+};
+
+struct PoolStatus {
+  model::PoolRule rule;
+  model::Size size;
+  std::size_t ready = 0;
+};
+
+// What a reference stands for.
+struct TemplateChoice {
+  std::string image;                              // As in `model::Shape`.
+  std::shared_ptr<const model::Release> release;  // Null for a built-in one.
+};
+
+// Each tenant's templates, releases, tags and pool rules. All are in memory too, so no create asks the store.
+// What is missing, or another tenant's, is an error.
+class Templates {
+ public:
+  explicit Templates(Commons& commons) : commons_(commons) {}
+
+  Task<> start();
+
+  TemplateChoice choose(const std::string& tenant, const std::string& reference) const;
+  // Gives a new sandbox its template and its size.
+  void resolve(model::Sandbox& sandbox, store::Changes& changes) const;
+
+  // If it exists, that is a conflict unless `may_exist`.
+  Task<TemplateStatus> create(std::string tenant, std::string name, std::optional<std::string> description,
+                              bool may_exist = false);
+  Task<TemplateStatus> describe(std::string tenant, std::string name, std::optional<std::string> description);
+  // With its releases. Throws while a pool rule names it. Sandboxes and snapshots keep what they lie on.
+  Task<> remove(std::string tenant, std::string name);
+  TemplateStatus get(const std::string& tenant, const std::string& name) const;
+  // By name, with the built-in ones.
+  std::vector<TemplateStatus> list(const std::string& tenant) const;
+
+  // `which` is a release's id, or any reference to it.
+  model::Release release(const std::string& tenant, const std::string& which) const;
+  // Null if the template has none with that digest.
+  std::shared_ptr<const model::Release> find_release(const std::string& tenant, const std::string& name,
+                                                     const std::string& digest) const;
+  // Adds it, unless its digest is there, makes its template if need be, and moves the tags, all with `changes`.
+  Task<> publish(model::Release release, std::vector<std::string> tags, store::Changes changes);
+  // With its tags.
+  Task<> remove_release(std::string tenant, std::string which);
+  Task<> set_tag(std::string tenant, std::string which, std::string tag);
+  Task<> remove_tag(std::string tenant, std::string which, std::string tag);
+  // Removes the releases that have no tag and no pool rule, and the cache of steps. Returns those releases.
+  Task<std::vector<model::Release>> prune(std::string tenant, bool dry_run);
+
+  // Replaces the rule for the same reference and size, whose id it then keeps.
+  Task<PoolStatus> set_pool(model::PoolRule rule);
+  Task<> remove_pool(std::string tenant, std::string id);
+  std::vector<PoolStatus> pools(const std::string& tenant) const;
+
+  // The tenant's own.
+  std::vector<std::string> names(const std::string& tenant) const;
+  // Each disk counts once.
+  std::uint64_t bytes_of(const std::string& tenant) const;
+  std::uint64_t bytes_added_by(const model::Release& release) const;
+  void forget_tenant(const std::string& tenant);
+
+ private:
+  using ReleasePointer = std::shared_ptr<const model::Release>;
+  struct Entry {
+    model::Template record;
+    std::map<std::string, ReleasePointer> releases;  // By id, so oldest first.
+  };
+  struct Shelf {
+    std::map<std::string, Entry> templates;
+    std::map<std::string, model::PoolRule> pools;
+  };
+
+  const Shelf& shelf_of(const std::string& tenant) const;
+  const Entry& find(const std::string& tenant, const std::string& name) const;
+  ReleasePointer find_release(const std::string& tenant, const std::string& which) const;
+  Entry new_entry(const std::string& tenant, const std::string& name) const;
+  TemplateStatus built_in_status(std::string_view name) const;
+  std::map<std::string, std::uint64_t> disks_of(const std::string& tenant) const;
+  // Records `entry` as the template's new state, with all its releases.
+  Task<> commit(Entry entry, store::Changes changes);
+  void note_changes(const std::string& tenant, const std::vector<ReleasePointer>& removed);
+  void require_no_pool(const model::Release& release) const;
+  std::optional<model::Shape> shape_of(const model::PoolRule& rule) const;
+  void apply_pools();
+
+  Commons& commons_;
+  std::map<std::string, Shelf> shelves_;  // By tenant.
+  sys::KeyedMutex locks_;                 // The same.
+};
+
+// 1 to 128 lower-case letters, digits, `.`, `_` and `-`, and not a built-in one's.
+void validate_template_name(const std::string& name);
+void validate_tag(const std::string& tag);
+
+}  // namespace paddock::control
