@@ -41,7 +41,7 @@ fs::path BareVm::scratch() const { return folder_ / engine::kScratchInJail; }
 Task<> BareVm::restore_qemu(const BareSave* save) {
   namespace qemu = engine::qemu;
   qemu::Layout layout{.program = qemu::kProgram,
-                      .template_disk = snapshot_.image.disk(),
+                      .template_disks = snapshot_.image.disks(),
                       .scratch_disk = scratch(),
                       .memory = "/proc/self/fd/5",
                       .monitor_listener = 3,
@@ -71,7 +71,7 @@ Task<> BareVm::restore_firecracker(const BareSave* save) {
   static const fs::path kProgram = firecracker::find_firecracker().path;
   // The snapshot names its files relative to the working directory.
   fs::create_directory(folder_ / firecracker::kRunFolder);
-  fs::create_symlink(snapshot_.image.disk(), folder_ / engine::kTemplateInJail);
+  fs::create_symlink(snapshot_.image.disk(), folder_ / engine::template_in_jail(0));
   fs::current_path(folder_);
   sys::Fd console = firecracker::make_output_pipe();
   sys::Fd log = firecracker::make_output_pipe();

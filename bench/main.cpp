@@ -33,7 +33,7 @@ constexpr std::array<Row, 9> kRows{{{"S1", node::Settings::kDefaultPoolSize, mea
 
 Task<> measure_rows(node::Host& host, node::Templates& templates, std::vector<Row> rows, Report& report) {
   const model::Size size;
-  const auto snapshot = co_await templates.get(size);
+  const auto snapshot = co_await templates.get(model::Shape());
   for (const Row& row : rows) {
     cli::tell(fmt::format("measuring {}", row.name));
     report.set_row(std::string(row.name));

@@ -1,3 +1,5 @@
+paddock_embed(control/build/steps.sh)
+
 paddock_embed(image/base_setup.sh)
 paddock_embed_folder(api/native/openapi *.json)
 paddock_embed_folder(egress/selftest *.py)

@@ -28,6 +28,14 @@ Setters setters_for(Config& config) {
       {"tls.certificate", path_setting(config.certificate_file)},
       {"tls.key", path_setting(config.certificate_key_file)},
       {"pool.size", number_setting<std::size_t>(config.node.pool_size, 0, 1024)},
+      {"pool.memory_mib", optional_setting(config.node.pool_memory_mib,
+                                           [](std::uint64_t& value) {
+                                             return number_setting<std::uint64_t>(value, 0, 1U << 30);
+                                           })},
+      {"pool.demand_span", duration_setting(config.node.pool_demand_span)},
+      {"templates.builds_at_once", number_setting<std::size_t>(config.control.builds_at_once, 1, 256)},
+      {"templates.step_timeout", duration_setting(config.control.step_patience)},
+      {"templates.max_image_mib", number_setting(config.control.largest_image_mib, 1U, 1U << 20)},
       {"admission.memory_overcommit", number_setting(config.node.memory_overcommit, 0.01, 1000.0)},
       {"admission.queue_timeout", duration_setting(config.node.admission_patience)},
       {"limits.max_cpus", number_setting(config.control.largest.cpus, 1U, 128U)},

@@ -12,6 +12,7 @@ Task<> Platform::discover(Context& context, const Config& config, fs::path state
   settings.machines_folder = state / "machines";
   settings.blobs_folder = state / "blobs";
   settings.pins_folder = state / "pins";
+  settings.workshop_folder = state / "workshop";
   settings.volumes_folder = state / "volumes";
   try {
     settings.cgroup = jail::prepare_cgroup_parent(config.node.cgroup);

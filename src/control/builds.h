@@ -26,13 +26,13 @@ class Builds {
   Task<> put_upload(std::string tenant, std::string key, model::ByteSource bytes);
   Task<bool> has_upload(std::string tenant, std::string key);
 
-  // The template is made with its first release. For the name of a built-in one, the recipe is ignored, and that
-  // is made ready at the size asked for.
+  // The template is made with its first release. For the name of a built-in one, the recipe is ignored, and
+  // that is made ready at the size asked for.
   Task<model::Build> submit(std::string tenant, std::string name, model::BuildRequest request);
   Task<model::Build> get(std::string tenant, std::string id);
   // Newest first, after the one with that id, which may be empty. Unset `name`: of all templates.
-  Task<std::vector<model::Build>> list(std::string tenant, std::optional<std::string> name, std::string before_id,
-                                       std::size_t limit);
+  Task<std::vector<model::Build>> list(std::string tenant, std::optional<std::string> name,
+                                       std::string before_id, std::size_t limit);
   // Returns once it has ended, and has left nothing.
   Task<model::Build> cancel(std::string tenant, std::string id);
   // The lines from `offset` on. If there is none yet, it waits until the deadline for any news.
@@ -45,9 +45,10 @@ class Builds {
  private:
   struct Job;
 
+  Task<> accept(std::shared_ptr<Job> job);
   Task<> carry_out(std::shared_ptr<Job> job);
   Task<> run_in_turn(Job& job);
-  Task<> record_end(std::shared_ptr<Job> job);
+  Task<> clear(std::shared_ptr<Job> job);
   std::shared_ptr<Job> find_job(const std::string& tenant, const std::string& id) const;
   Task<> expire_periodically();
 

@@ -8,6 +8,9 @@
 
 namespace paddock::control {
 
+class Builds;
+class Templates;
+
 // What the services that change sandboxes all work with.
 struct Commons {
   Loop& loop;
@@ -20,6 +23,8 @@ struct Commons {
   Housekeeping& housekeeping;
   Tenants& tenants;
   Volumes& volumes;
+  Templates& templates;
+  Builds& builds;
 };
 
 }  // namespace paddock::control

@@ -3,8 +3,9 @@
 namespace paddock::control {
 namespace {
 
-constexpr std::array kAmounts{&Consumption::sandboxes, &Consumption::memory_mib, &Consumption::disk_bytes,
-                              &Consumption::saved_bytes, &Consumption::volume_bytes};
+constexpr std::array kAmounts{&Consumption::sandboxes,    &Consumption::memory_mib,
+                              &Consumption::disk_bytes,   &Consumption::saved_bytes,
+                              &Consumption::volume_bytes, &Consumption::template_bytes};
 
 }  // namespace
 
@@ -105,6 +106,10 @@ std::set<std::string> Ledger::snapshot_ids() const {
   std::set<std::string> ids;
   for (const auto& [id, manifest] : snapshots_) ids.insert(ids.end(), id);
   return ids;
+}
+
+void Ledger::set_template_bytes(std::uint64_t bytes) {
+  total_.template_bytes += bytes - std::exchange(template_bytes_, bytes);
 }
 
 void Ledger::set_volume_bytes(std::uint64_t bytes) {

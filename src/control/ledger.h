@@ -15,8 +15,9 @@ struct Consumption {
   std::uint64_t disk_bytes = 0;
   std::uint64_t saved_bytes = 0;  // Of snapshots, and of what sandboxes have stored or began from.
   std::uint64_t volume_bytes = 0;
+  std::uint64_t template_bytes = 0;
 
-  std::uint64_t storage_bytes() const { return disk_bytes + saved_bytes + volume_bytes; }
+  std::uint64_t storage_bytes() const { return disk_bytes + saved_bytes + volume_bytes + template_bytes; }
   Consumption& operator+=(const Consumption& other);
   Consumption& operator-=(const Consumption& other);
   bool operator==(const Consumption&) const = default;
@@ -53,6 +54,7 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
 
   std::uint64_t volume_bytes() const { return volume_bytes_; }
   void set_volume_bytes(std::uint64_t bytes);
+  void set_template_bytes(std::uint64_t bytes);
 
  private:
   struct Share {
@@ -80,6 +82,7 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   std::map<std::string, std::string> snapshots_;  // Their manifests.
   std::map<std::string, State> states_;           // By manifest.
   std::uint64_t volume_bytes_ = 0;
+  std::uint64_t template_bytes_ = 0;
 };
 
 }  // namespace paddock::control

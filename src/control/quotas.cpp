@@ -1,6 +1,7 @@
 #include "control/quotas.h"
 
 #include "control/commons.h"
+#include "control/templates.h"
 #include "store/tenants.h"
 #include "sys/log.h"
 
@@ -46,7 +47,7 @@ std::optional<Error> Quotas::excess(const std::string& tenant, const Consumption
     return Error(ErrorKind::quota_exceeded,
                  "the tenant {} may use {} MiB of storage; it uses {}, and this needs at least {} more "
                  "(delete a "
-                 "sandbox, a snapshot or a volume)",
+                 "sandbox, a snapshot, a volume or a template)",
                  tenant, *limits.storage_mib, mib_of(used.storage_bytes()), mib_of(amount.storage_bytes()))
         .with("quota", "storage_mib");
   }
@@ -131,6 +132,7 @@ Task<> Quotas::recount(std::string tenant) {
   const std::uint64_t before = ledger->volume_bytes();
   const std::uint64_t recorded = co_await volume_bytes_of(commons_.store, tenant);
   ledger->set_volume_bytes(recorded + (ledger->volume_bytes() - before));
+  ledger->set_template_bytes(co_await commons_.templates.bytes_of(tenant));
   counted_.insert(tenant);
 }
 

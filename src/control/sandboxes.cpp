@@ -1,6 +1,7 @@
 #include "control/sandboxes.h"
 
 #include "control/snapshots.h"
+#include "control/templates.h"
 #include "model/limits.h"
 #include "sys/files.h"
 #include "sys/ids.h"
@@ -92,7 +93,13 @@ Task<model::Snapshot> Sandboxes::inherit_from_snapshot(model::Sandbox& sandbox) 
 Task<std::string> Sandboxes::begin_create(const model::IdempotencyKey& key, model::Sandbox sandbox) {
   const auto guard = co_await commons_.roster.lock_id(sandbox.id, after(kLockPatience));
   store::Changes changes;
-  if (sandbox.request.snapshot_id) changes.require(co_await inherit_from_snapshot(sandbox));
+  model::TemplateSource source;
+  if (sandbox.request.snapshot_id) {
+    changes.require(co_await inherit_from_snapshot(sandbox));
+  } else {
+    source = commons_.templates.choose(sandbox.tenant, sandbox.request.template_ref);
+    sandbox.size = commons_.templates.size_for(source, sandbox.request.resources);
+  }
   co_await commons_.volumes.resolve(sandbox, changes);
   const std::uint64_t disk_bytes = sandbox.saved ? sandbox.saved->size_bytes : 1;
   const Consumption share{.sandboxes = 1,
@@ -104,7 +111,7 @@ Task<std::string> Sandboxes::begin_create(const model::IdempotencyKey& key, mode
   const model::NetworkPolicy none;
   SecretLoans::Receipts receipts =
       co_await commons_.loans.lend(sandbox.tenant, sandbox.request.network, none);
-  sandbox.placement = co_await commons_.node.launch(sandbox);
+  sandbox.placement = co_await commons_.node.launch(sandbox, std::move(source));
   sandbox.created_at = sys::now();
   sandbox.activity = model::Activity::at(sandbox.created_at);
   model::Operation operation = new_operation(OperationKind::create_sandbox, sandbox.tenant, sandbox.id);
@@ -133,7 +140,13 @@ Task<std::string> Sandboxes::begin_create(const model::IdempotencyKey& key, mode
 Task<> Sandboxes::restart_create(std::shared_ptr<Running> running, model::Sandbox sandbox) {
   auto guard = co_await commons_.roster.lock_id(sandbox.id, kUntilCancelled);
   try {
-    sandbox.placement = co_await commons_.node.launch(sandbox);
+    // Its tag may have moved meanwhile.
+    std::string reference = sandbox.request.template_ref;
+    if (const model::Origin& origin = sandbox.placement.origin; origin.image && origin.template_digest)
+      reference = reference.substr(0, reference.find_first_of(":@")) + "@" + *origin.template_digest;
+    model::TemplateSource source;
+    if (!sandbox.saved) source = commons_.templates.choose(sandbox.tenant, reference);
+    sandbox.placement = co_await commons_.node.launch(sandbox, std::move(source));
   } catch (const Error& error) {
     sandbox.failure = {model::FailureReason::start_failed, error.what()};
     sandbox.state = SandboxState::failed;

@@ -13,6 +13,7 @@ Task<> Services::start() {
   signing_secret = secret.value();
   co_await tenants.start();
   co_await volumes.start();
+  co_await templates.start();
   co_await egress_log.start();
   co_await sandboxes.start();
   // Deletes last, as each waits for its sandbox's queue to drain.
@@ -23,11 +24,14 @@ Task<> Services::start() {
   for (const model::Operation& operation : unfinished) {
     if (!operation.order) co_await sandboxes.take_up(operation);
   }
+  templates.apply_pools();
+  co_await builds.start();
   timers.start();
   housekeeping.start();
 }
 
 Task<> Services::stop() {
+  co_await builds.stop();
   co_await timers.stop();
   co_await housekeeping.stop();
   co_await lifecycle.stop();

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "control/builds.h"
 #include "control/egress_log.h"
 #include "control/keys.h"
 #include "control/ports.h"
@@ -26,9 +27,12 @@ struct Services {
         roster(records),
         operations(records, machine),
         housekeeping(loop, settings, records, machine, operations),
-        commons{loop, settings, records, machine, loans, roster, operations, housekeeping, tenants, volumes},
+        commons{loop,       settings,     records, machine, loans,     roster,
+                operations, housekeeping, tenants, volumes, templates, builds},
         tenants(commons),
         volumes(commons),
+        templates(commons),
+        builds(commons),
         sandboxes(commons),
         updates(commons),
         lifecycle(commons),
@@ -55,6 +59,8 @@ struct Services {
   Commons commons;
   Tenants tenants;
   Volumes volumes;
+  Templates templates;
+  Builds builds;
   Sandboxes sandboxes;
   Updates updates;
   Lifecycle lifecycle;

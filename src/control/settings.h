@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "control/secret_sources.h"
@@ -24,6 +25,9 @@ struct Settings {
   Expiry expiry;
   model::TenantLimits new_tenants{
       .requests_per_second = 200, .concurrent_requests = 1000, .concurrent_starts = 4};
+  std::size_t builds_at_once = std::max(1U, std::thread::hardware_concurrency() / 2);
+  Duration step_patience = 2h;
+  std::uint32_t largest_image_mib = 64 * 1024;
   std::optional<fs::path> secrets_key_file;  // Unset for a server that lives for one command.
 };
 

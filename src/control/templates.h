@@ -18,12 +18,6 @@ struct PoolStatus {
   std::size_t ready = 0;
 };
 
-// What a reference stands for.
-struct TemplateChoice {
-  std::string image;                              // As in `model::Shape`.
-  std::shared_ptr<const model::Release> release;  // Null for a built-in one.
-};
-
 // Each tenant's templates, releases, tags and pool rules. All are in memory too, so no create asks the store.
 // What is missing, or another tenant's, is an error.
 class Templates {
@@ -31,28 +25,31 @@ class Templates {
   explicit Templates(Commons& commons) : commons_(commons) {}
 
   Task<> start();
+  // Tells the node what the pool rules come to. First call it once the node has cleared what a crash left.
+  void apply_pools();
 
-  TemplateChoice choose(const std::string& tenant, const std::string& reference) const;
-  // Gives a new sandbox its template and its size.
-  void resolve(model::Sandbox& sandbox, store::Changes& changes) const;
+  model::TemplateSource choose(const std::string& tenant, const std::string& reference) const;
+  // What is not asked for is the release's own, or else the usual.
+  model::Size size_for(const model::TemplateSource& source, model::Resources asked) const;
 
-  // If it exists, that is a conflict unless `may_exist`.
-  Task<TemplateStatus> create(std::string tenant, std::string name, std::optional<std::string> description,
-                              bool may_exist = false);
+  Task<TemplateStatus> create(std::string tenant, std::string name, std::optional<std::string> description);
   Task<TemplateStatus> describe(std::string tenant, std::string name, std::optional<std::string> description);
   // With its releases. Throws while a pool rule names it. Sandboxes and snapshots keep what they lie on.
   Task<> remove(std::string tenant, std::string name);
   TemplateStatus get(const std::string& tenant, const std::string& name) const;
   // By name, with the built-in ones.
-  std::vector<TemplateStatus> list(const std::string& tenant) const;
+  std::vector<TemplateStatus> list(const std::string& tenant, const std::string& after_name,
+                                   std::size_t limit) const;
 
   // `which` is a release's id, or any reference to it.
   model::Release release(const std::string& tenant, const std::string& which) const;
   // Null if the template has none with that digest.
   std::shared_ptr<const model::Release> find_release(const std::string& tenant, const std::string& name,
                                                      const std::string& digest) const;
-  // Adds it, unless its digest is there, makes its template if need be, and moves the tags, all with `changes`.
-  Task<> publish(model::Release release, std::vector<std::string> tags, store::Changes changes);
+  // Adds it, unless its digest is there, makes its template if need be, and moves the tags. `record` adds to
+  // the same commit.
+  using Recorder = std::function<void(const model::Release&, store::Changes&)>;
+  Task<> publish(model::Release release, std::vector<std::string> tags, const Recorder& record);
   // With its tags.
   Task<> remove_release(std::string tenant, std::string which);
   Task<> set_tag(std::string tenant, std::string which, std::string tag);
@@ -67,9 +64,8 @@ class Templates {
 
   // The tenant's own.
   std::vector<std::string> names(const std::string& tenant) const;
-  // Each disk counts once.
-  std::uint64_t bytes_of(const std::string& tenant) const;
-  std::uint64_t bytes_added_by(const model::Release& release) const;
+  // With the cache of steps. What is shared counts once.
+  Task<std::uint64_t> bytes_of(std::string tenant) const;
   void forget_tenant(const std::string& tenant);
 
  private:
@@ -88,13 +84,13 @@ class Templates {
   ReleasePointer find_release(const std::string& tenant, const std::string& which) const;
   Entry new_entry(const std::string& tenant, const std::string& name) const;
   TemplateStatus built_in_status(std::string_view name) const;
-  std::map<std::string, std::uint64_t> disks_of(const std::string& tenant) const;
   // Records `entry` as the template's new state, with all its releases.
   Task<> commit(Entry entry, store::Changes changes);
-  void note_changes(const std::string& tenant, const std::vector<ReleasePointer>& removed);
-  void require_no_pool(const model::Release& release) const;
+  void note_changes(const std::vector<ReleasePointer>& removed);
+  static Error in_pool(const model::PoolRule& rule);
+  const model::PoolRule* pool_of(const model::Release& release) const;
+  PoolStatus status_of(const model::PoolRule& rule) const;
   std::optional<model::Shape> shape_of(const model::PoolRule& rule) const;
-  void apply_pools();
 
   Commons& commons_;
   std::map<std::string, Shelf> shelves_;  // By tenant.

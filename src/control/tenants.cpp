@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "control/builds.h"
 #include "control/commons.h"
 #include "sys/text.h"
 
@@ -119,6 +120,7 @@ Task<> Tenants::remove(std::string name, Keys& keys) {
   co_await commons_.store.commit(std::move(changes), store::Durability::disk);
   keys.forget_tenant(name);
   quotas_.forget_tenant(name);
+  commons_.templates.forget_tenant(name);
   commons_.roster.forget_tenant(name);
   accounts_.erase(name);
 }
@@ -132,6 +134,8 @@ Task<> Tenants::require_empty(const std::string& name) {
   add_possessions(owned, "secrets", secrets);
   const std::uint64_t volume_bytes = co_await volume_bytes_of(commons_.store, name);
   if (volume_bytes > 0) owned.push_back(fmt::format("volumes ({} MiB)", volume_bytes / kMiB));
+  add_possessions(owned, "templates", commons_.templates.names(name));
+  add_possessions(owned, "builds", commons_.builds.unfinished(name));
   if (owned.empty()) co_return;
   throw Error(ErrorKind::conflict, "the tenant {} still owns {}; delete those first, with a key of its own",
               name, fmt::join(owned, ", "))

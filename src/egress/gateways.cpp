@@ -68,6 +68,7 @@ struct Gateways::Tenant {
   struct Attached {
     model::NetworkPolicy policy;
     std::shared_ptr<const TapSockets> sockets;
+    std::optional<model::EgressEntry> last_refusal{};
   };
 
   void tell(const ToGateway& message, std::shared_ptr<const TapSockets> sockets = nullptr) {
@@ -173,6 +174,13 @@ Task<> Gateways::sync_all() {
   for (const auto& [name, tenant] : all) co_await sync(name);
 }
 
+std::optional<model::EgressEntry> Gateways::last_refusal(const std::string& tenant,
+                                                         const std::string& id) const {
+  const auto owner = tenants_.find(tenant);
+  if (owner == tenants_.end() || !owner->second->sandboxes.contains(id)) return std::nullopt;
+  return owner->second->sandboxes.at(id).last_refusal;
+}
+
 model::EgressEntries Gateways::take_log() { return std::exchange(log_, {}); }
 
 Task<> Gateways::wait_for_log() {
@@ -267,6 +275,9 @@ Task<> Gateways::listen(Tenant& tenant) {
     for (model::EgressEntry& entry : message.log) {
       if (!tenant.has_had(entry.sandbox_id) || !is_of_usual_size(entry))
         throw Error(ErrorKind::protocol, "it sent a log entry that it cannot have made");
+      const bool is_refusal = entry.verdict == model::Verdict::deny || entry.verdict == model::Verdict::error;
+      if (is_refusal && tenant.sandboxes.contains(entry.sandbox_id))
+        tenant.sandboxes.at(entry.sandbox_id).last_refusal = entry;
       add_to_log(tenant.name, std::move(entry));
     }
     if (const auto& request = message.sign) {

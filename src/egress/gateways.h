@@ -25,6 +25,8 @@ class Gateways {
   Task<> stop() { return tasks_.stop(); }
 
   const std::string& authority_pem() const { return authority_.certificate_pem(); }
+  // The roots that hosts are checked against.
+  std::string trusted_roots_pem() const { return sys::read_file(sys::path_of(trust_)); }
 
   void attach(const std::string& tenant, PolicyChange sandbox, std::shared_ptr<const TapSockets> sockets);
   // These two ignore a sandbox that is not attached.
@@ -35,6 +37,9 @@ class Gateways {
   // not confirm that is killed, which makes it true.
   Task<> sync(std::string tenant);
   Task<> sync_all();
+
+  // What was last denied to an attached sandbox, or failed for it. `sync` first.
+  std::optional<model::EgressEntry> last_refusal(const std::string& tenant, const std::string& id) const;
 
   model::EgressEntries take_log();
   Task<> wait_for_log();

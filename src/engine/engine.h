@@ -30,7 +30,7 @@ BOOST_DESCRIBE_STRUCT(RateLimits, (),
 struct MachineSpec {
   fs::path folder;  // Exists, and belongs to this machine. The engine keeps its sockets there.
   model::Size size;
-  fs::path template_disk;
+  std::vector<fs::path> template_disks;  // The lowest first. The guest finds them in order, before the next.
   fs::path scratch_disk;
   bool dies_with_server = false;
   std::optional<fs::path> cgroup;  // To be made, with limits that fit the size.

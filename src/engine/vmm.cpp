@@ -42,14 +42,15 @@ std::string first_cpu_field(std::string_view name) {
 jail::Spec jail_for(const MachineSpec& spec, const std::optional<BootFiles>& files,
                     std::vector<jail::Syscall> syscalls) {
   using jail::Access;
-  jail::Spec jail{.mounts = {{spec.template_disk, kTemplateInJail, Access::read},
-                             {spec.scratch_disk, kScratchInJail, Access::write}},
+  jail::Spec jail{.mounts = {{spec.scratch_disk, kScratchInJail, Access::write}},
                   .syscalls = std::move(syscalls),
                   .max_file_size = std::max(spec.size.disk_mib, spec.size.memory_mib) * kMiB,
                   .pid_file = spec.folder / kPidFile,
                   .dies_with_caller = spec.dies_with_server,
                   .cgroup = spec.cgroup,
                   .cgroup_limits = cgroup_limits_for(spec.size)};
+  for (std::size_t i = 0; i < spec.template_disks.size(); ++i)
+    jail.mounts.push_back({spec.template_disks[i], template_in_jail(i), Access::read});
   // Tap devices and non-blocking mode. The ioctls of sockets would describe the host's interfaces.
   jail.syscalls.push_back(jail::allow_ioctls('T'));
   if (files) {

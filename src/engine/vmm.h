@@ -13,7 +13,7 @@ namespace paddock::engine {
 constexpr const char* kPidFile = "vmm.pid";
 
 // Relative to the jail's root, which is the VMM's working directory.
-constexpr const char* kTemplateInJail = "vm/template";
+inline std::string template_in_jail(std::size_t index) { return fmt::format("vm/template{}", index); }
 constexpr const char* kScratchInJail = "vm/scratch";
 constexpr const char* kKernelInJail = "vm/kernel";
 constexpr const char* kInitramfsInJail = "vm/initramfs";

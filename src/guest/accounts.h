@@ -16,12 +16,14 @@ struct Account {
   std::vector<gid_t> groups;
   std::string home;
   std::string shell;
+  std::string workdir;  // Where commands begin, and what paths are relative to.
 };
 
 // /etc/passwd and /etc/group, read directly since a static program has no NSS, and again when they change.
 class Accounts {
  public:
-  // Takes a name or a uid, and throws if there is no such account.
+  // Takes a name or a uid, perhaps with ":" and a group, as a container image gives it. Throws about an
+  // unknown name.
   const Account& find(const std::string& user);
 
  private:

@@ -7,12 +7,11 @@
 #include <sys/syscall.h>
 
 #include <set>
-#include <thread>
 
+#include "guest/containers.h"
 #include "guest/network.h"
 #include "sys/error.h"
 #include "sys/files.h"
-#include "sys/time.h"
 
 namespace paddock::guest {
 namespace {
@@ -36,16 +35,27 @@ void load_modules() {
   }
 }
 
-// VMMs differ in how they order disks, but the template is always the read-only one.
-std::pair<const char*, const char*> find_template_and_scratch() {
-  const Deadline deadline = after(30s);
-  while (!(fs::exists("/dev/vda") && fs::exists("/dev/vdb")) && Clock::now() < deadline) {
-    std::this_thread::sleep_for(2ms);
-  }
+// The template's disks, the lowest first, and then the writable one. Some VMMs list them backwards.
+std::vector<std::string> find_disks() {
+  std::vector<std::string> disks;
+  for (std::string disk = "/dev/vda"; fs::exists(disk); ++disk.back()) disks.push_back(disk);
   int read_only = 0;
   sys::check(::ioctl(sys::open_file("/dev/vda", O_RDONLY).get(), BLKROGET, &read_only), "examine /dev/vda");
-  if (read_only != 0) return {"/dev/vda", "/dev/vdb"};
-  return {"/dev/vdb", "/dev/vda"};
+  if (read_only == 0) std::ranges::reverse(disks);
+  return disks;
+}
+
+// Returns their folders as overlayfs takes them, the highest first.
+std::string mount_template(std::span<const std::string> disks) {
+  std::string folders = "/template";
+  mount_at(disks.front().c_str(), folders, "ext4", MS_RDONLY | MS_NOATIME);
+  for (std::size_t number = 1; number < disks.size(); ++number) {
+    const std::string layer = fmt::format("/layer{}", number);
+    // A build's disk was still mounted when it was saved, with nothing in its journal.
+    mount_at(disks[number].c_str(), layer, "ext4", MS_RDONLY | MS_NOATIME, "noload");
+    folders = fmt::format("{}/upper:{}", layer, folders);
+  }
+  return folders;
 }
 
 // On a full disk the overlay could not make its work folder, and would be read-only: nobody could make room.
@@ -61,22 +71,26 @@ void take_reserve() {
   if (file) ::fallocate(file.get(), 0, 0, 64 * kKiB);
 }
 
-void switch_root() {
-  const auto [template_disk, scratch_disk] = find_template_and_scratch();
-  mount_at(template_disk, "/template", "ext4", MS_RDONLY | MS_NOATIME);
-  mount_at(scratch_disk, "/scratch", "ext4", MS_NOATIME);
+sys::Fd switch_root() {
+  const std::vector<std::string> disks = find_disks();
+  const std::string lower = mount_template(std::span(disks).first(disks.size() - 1));
+  mount_at(disks.back().c_str(), "/scratch", "ext4", MS_NOATIME);
+  sys::Fd scratch = sys::open_file("/scratch", O_RDONLY | O_DIRECTORY);
   release_reserve();
   fs::create_directories("/scratch/upper");
   fs::create_directories("/scratch/work");
   // Without redirect_dir, renaming one of the template's folders fails.
-  mount_at("root", "/newroot", "overlay", MS_NOATIME,
-           "lowerdir=/template,upperdir=/scratch/upper,workdir=/scratch/work,redirect_dir=on");
+  const std::string options =
+      fmt::format("lowerdir={},upperdir=/scratch/upper,workdir=/scratch/work,redirect_dir=on", lower);
+  mount_at("root", "/newroot", "overlay", MS_NOATIME, options.c_str());
+  give_containers_a_plain_disk();
   take_reserve();
   mount_at("/dev", "/newroot/dev", nullptr, MS_MOVE);
   fs::current_path("/newroot");
   mount_at(".", "/", nullptr, MS_MOVE);
   sys::check(::chroot("."), "enter the new root");
   fs::current_path("/");
+  return scratch;
 }
 
 void mount_kernel_filesystems() {
@@ -101,14 +115,16 @@ void tune_kernel() {
 
 }  // namespace
 
-void boot() {
+sys::Fd boot() {
   ::umask(022);
   mount_at("devtmpfs", "/dev", "devtmpfs", MS_NOSUID);
   load_modules();
-  switch_root();
+  sys::Fd scratch = switch_root();
+  if (::mkdir("/tmp", 0) == 0) ::chmod("/tmp", 01777);  // The barest images have none.
   mount_kernel_filesystems();
   tune_kernel();
   configure_network();
+  return scratch;
 }
 
 void link_to(const fs::path& target, const fs::path& link) {

@@ -11,7 +11,6 @@
 namespace paddock::guest {
 namespace {
 
-constexpr const char* kCommandsCgroup = "/sys/fs/cgroup/commands";
 constexpr std::size_t kMaxSpare = 8;
 
 // A tree that keeps hitting its limits is forking without end, and would never let go by itself.

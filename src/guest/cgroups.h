@@ -10,6 +10,8 @@
 
 namespace paddock::guest {
 
+constexpr const char* kCommandsCgroup = "/sys/fs/cgroup/commands";
+
 // One command's whole process tree, which no `setsid` or double fork leaves.
 class Cgroup {
  public:

@@ -81,7 +81,7 @@ void Changes::Recording::catch_up() {
     for (int round = 0; round < 300; ++round) {
       const std::vector<model::FileEvent> events = watcher.take_events();
       if (events.empty()) break;
-      for (const model::FileEvent& event : events) record(as_text(watcher.root()), event);
+      for (const model::FileEvent& event : events) record(sys::as_utf8(watcher.root()), event);
     }
   }
 }

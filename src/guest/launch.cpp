@@ -54,12 +54,12 @@ std::vector<std::string> places_to_look(const std::string& program, const std::s
 
 Launch::Launch(const model::Command& command, Account account)
     : account_(std::move(account)),
-      cwd_(command.cwd.value_or(account_.home)),
+      cwd_(command.cwd.value_or(account_.workdir)),
       cwd_required_(command.cwd.has_value()),
       has_terminal_(command.terminal.has_value()),
       arguments_(command.argv),
       candidates_(places_to_look(command.argv.at(0), command.env.at("PATH"))) {
-  if (!cwd_.starts_with('/')) cwd_ = account_.home + "/" + cwd_;
+  if (!cwd_.starts_with('/')) cwd_ = account_.workdir + "/" + cwd_;
   for (const auto& [name, value] : command.env) environment_.push_back(fmt::format("{}={}", name, value));
   argv_ = sys::c_strings(arguments_);
   envp_ = sys::c_strings(environment_);

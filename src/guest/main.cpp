@@ -20,10 +20,10 @@ int main() {
     ::mallopt(M_MMAP_THRESHOLD, 4 << 20);
     ::mallopt(M_TRIM_THRESHOLD, 8 << 20);
     ::mallopt(M_ARENA_MAX, 1);
-    guest::boot();
+    paddock::sys::Fd scratch = guest::boot();
     guest::prepare_name_files();
     guest::Poller poller;
-    guest::Service service(poller);
+    guest::Service service(poller, std::move(scratch));
     paddock::link::Endpoint endpoint([&](const auto& channel) { service.accept(channel); });
     guest::Transport transport(poller, endpoint);
     for (;;) {

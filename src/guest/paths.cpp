@@ -16,31 +16,20 @@ void become(const Account& account) {
 }
 
 std::string resolve(const Account& account, std::string_view path) {
-  if (path == "~" || path.starts_with("~/"))
-    path.remove_prefix(std::min(path.find_first_not_of('/', 1), path.size()));
+  const bool is_in_home = path == "~" || path.starts_with("~/");
+  if (is_in_home) path.remove_prefix(std::min(path.find_first_not_of('/', 1), path.size()));
   std::string whole;
   // Not `lexically_normal`: ".." after a link is not the folder before it.
-  for (const fs::path& part : (fs::path(account.home) / path).relative_path()) {
+  for (const fs::path& part :
+       (fs::path(is_in_home ? account.home : account.workdir) / path).relative_path()) {
     if (!part.empty() && part != ".") whole.append("/").append(part);
   }
   return whole.empty() ? "/" : whole;
 }
 
-std::string as_text(std::string_view name) {
-  if (sys::is_utf8(name)) return std::string(name);
-  std::string text;
-  while (!name.empty()) {
-    std::size_t size = 1;
-    while (size <= 4 && !sys::is_utf8(name.substr(0, size))) ++size;
-    text += size <= 4 ? name.substr(0, size) : "\xef\xbf\xbd";
-    name.remove_prefix(size <= 4 ? size : 1);
-  }
-  return text;
-}
-
 model::FileInfo describe(const std::string& path, const struct stat& status) {
   constexpr time_t kYear10000 = 253'402'300'800;
-  model::FileInfo info{.path = as_text(path),
+  model::FileInfo info{.path = sys::as_utf8(path),
                        .file_type = model::FileType::other,
                        .size_bytes = static_cast<std::uint64_t>(status.st_size),
                        .mode = status.st_mode & 07777,
@@ -54,7 +43,7 @@ model::FileInfo describe(const std::string& path, const struct stat& status) {
   if (S_ISLNK(status.st_mode)) {
     std::error_code gone;
     info.file_type = model::FileType::symlink;
-    info.symlink_target = as_text(fs::read_symlink(path, gone).native());
+    info.symlink_target = sys::as_utf8(fs::read_symlink(path, gone).native());
   }
   return info;
 }

@@ -15,9 +15,6 @@ void become(const Account& account);
 // Absolute, and with no slash at its end.
 std::string resolve(const Account& account, std::string_view path);
 
-// A name may be any bytes, and JSON holds only text. What is not text becomes U+FFFD.
-std::string as_text(std::string_view name);
-
 model::FileInfo describe(const std::string& path, const struct stat& status);
 
 template <class Result>

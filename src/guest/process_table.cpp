@@ -42,8 +42,16 @@ ProcessTable::ProcessTable(Poller& poller)
       services_{poller, cgroups_, sink_, [this] { enforce_output_budget(); }},
       child_signals_(poller, watch_children(), EPOLLIN, [this] { reap(); }) {}
 
-void ProcessTable::begin_sandbox(const std::optional<std::string>& default_user) {
-  if (default_user) default_user_ = *default_user;
+Account ProcessTable::account(const std::optional<std::string>& user) {
+  Account account = accounts_.find(user.value_or(defaults_.user));
+  account.workdir = defaults_.workdir.value_or(account.home);
+  return account;
+}
+
+void ProcessTable::begin_sandbox(const std::optional<model::Defaults>& defaults) {
+  if (defaults) defaults_ = *defaults;
+  std::error_code for_commands_to_find;
+  if (defaults && defaults->workdir) fs::create_directories(*defaults->workdir, for_commands_to_find);
   std::erase_if(processes_, [](const auto& entry) { return entry.second->finished_at().has_value(); });
   for (const auto& [id, process] : processes_) process->expect_no_reader();
 }
@@ -60,7 +68,7 @@ Process& ProcessTable::find_or_start(const model::AttachRequest& request) {
   if (!request.start || started_.contains(id_hash) || processes_.contains(request.process_id))
     return find(request.process_id);
   model::Command command = *request.start;
-  const Account& account = this->account(command.user);
+  const Account account = this->account(command.user);
   command.env = environment_for(command, account);
   make_room();
   auto process = std::make_shared<Process>(services_, request.process_id, command, account);
@@ -138,7 +146,7 @@ model::Environment ProcessTable::environment_for(const model::Command& command,
                                                  const Account& account) const {
   model::Environment env = command.env;  // `insert` keeps what is there, so the first source wins.
   env.insert(env_.begin(), env_.end());
-  env.insert({{"PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"},
+  env.insert({{"PATH", model::kUsualPath},
               {"HOME", account.home},
               {"USER", account.name},
               {"LOGNAME", account.name},

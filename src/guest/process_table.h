@@ -7,6 +7,7 @@
 
 #include "guest/accounts.h"
 #include "guest/process.h"
+#include "model/defaults.h"
 
 namespace paddock::guest {
 
@@ -16,16 +17,15 @@ class ProcessTable {
   explicit ProcessTable(Poller& poller);
 
   // Sets what commands inherit, and forgets the finished ones.
-  void begin_sandbox(const std::optional<std::string>& default_user);
+  void begin_sandbox(const std::optional<model::Defaults>& defaults);
+  const model::Defaults& defaults() const { return defaults_; }
   void set_environment(model::Environment env) { env_ = std::move(env); }
 
   void set_limits(std::optional<std::uint32_t> cpus, std::uint32_t withheld_mib) {
     cgroups_.set_limits(cpus, withheld_mib);
   }
   // Unset: the sandbox's user.
-  const Account& account(const std::optional<std::string>& user) {
-    return accounts_.find(user.value_or(default_user_));
-  }
+  Account account(const std::optional<std::string>& user);
   // Since a command last ran.
   std::optional<Duration> idle_time() const;
 
@@ -47,7 +47,7 @@ class ProcessTable {
   Process::Services services_;
   Watch child_signals_;
   Accounts accounts_;
-  std::string default_user_ = "root";
+  model::Defaults defaults_;
   model::Environment env_;
   std::map<std::string, std::shared_ptr<Process>> processes_;
   // Outlasts the records, for a host that never learnt of a start and asks again.

@@ -3,6 +3,7 @@
 #include "guest/connections.h"
 #include "guest/identity.h"
 #include "guest/ports.h"
+#include "guest/quiesce.h"
 #include "guest/stats.h"
 #include "link/protocol.h"
 
@@ -36,11 +37,12 @@ void Service::identify(link::Identity identity) {
   refresh_clock_and_entropy(identity);
   if (identity.sandbox_id != sandbox_id_) {
     assume_names(identity);
-    processes_.begin_sandbox(identity.default_user);
+    processes_.begin_sandbox(identity.defaults);
     sandbox_id_ = identity.sandbox_id;
   }
   if (identity.connections_are_lost) reset_outside_connections();
   if (identity.authority) trust_.add(*identity.authority);
+  identity.env.insert(processes_.defaults().env.begin(), processes_.defaults().env.end());
   if (identity.has_network) identity.env.merge(Trust::variables());
   processes_.set_environment(std::move(identity.env));
   processes_.set_limits(identity.cpu_limit, identity.withheld_mib);
@@ -110,6 +112,12 @@ bool Service::dispatch_to_thread(const std::shared_ptr<link::Channel>& channel, 
     const auto request = sys::decode<model::ChangeRequest>(payload);
     jobs_.start(channel, [this, request, account = processes_.account(request.user)](Job& job) {
       job.reply(changes_.answer(account, request));
+    });
+  } else if (name == method::kQuiesce) {
+    keep_hosts_file();
+    jobs_.start(channel, [this](Job& job) {
+      quiesce(scratch_);
+      job.reply(link::Nothing{});
     });
   } else {
     return false;

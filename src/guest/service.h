@@ -16,7 +16,8 @@ namespace paddock::guest {
 // Answers the calls that link/protocol.h lists.
 class Service {
  public:
-  explicit Service(Poller& poller) : poller_(poller), processes_(poller), jobs_(poller), volumes_(poller) {}
+  Service(Poller& poller, sys::Fd scratch)
+      : poller_(poller), scratch_(std::move(scratch)), processes_(poller), jobs_(poller), volumes_(poller) {}
 
   void accept(const std::shared_ptr<link::Channel>& channel);
 
@@ -27,6 +28,7 @@ class Service {
   bool dispatch_to_thread(const std::shared_ptr<link::Channel>& channel, const std::string& payload);
 
   Poller& poller_;
+  sys::Fd scratch_;
   ProcessTable processes_;
   Jobs jobs_;
   Replays replays_;

@@ -68,7 +68,7 @@ void Watcher::forget_tree(const std::string& relative_path) {
 }
 
 void Watcher::report(const std::string& relative_path, FileEventKind kind) {
-  model::FileEvent event{as_text(relative_path), kind};
+  model::FileEvent event{sys::as_utf8(relative_path), kind};
   if (events_.size() >= kMaxWaitingEvents) event = {"", FileEventKind::unknown};
   if (events_.empty() || events_.back() != event) events_.push_back(std::move(event));
 }
@@ -120,7 +120,7 @@ void stream_file_events(Job& job, const Account& account, const model::WatchRequ
   // A file is watched from its folder, since most writers replace it.
   const bool is_file = !fs::is_directory(path);
   const fs::path root = is_file ? fs::canonical(path).parent_path() : path;
-  const std::string name = is_file ? as_text(fs::canonical(path).filename().native()) : "";
+  const std::string name = is_file ? sys::as_utf8(fs::canonical(path).filename().native()) : "";
   Watcher::Filter descends;
   if (request.recursive && !is_file) descends = [](const std::string&) { return true; };
   Watcher watcher(root, std::move(descends));
@@ -131,7 +131,7 @@ void stream_file_events(Job& job, const Account& account, const model::WatchRequ
       return is_file && event.path != name && event.kind != FileEventKind::unknown;
     });
     for (model::FileEvent& event : events)
-      event.path = joined(as_text(path.native()), is_file ? "" : event.path);
+      event.path = joined(sys::as_utf8(path.native()), is_file ? "" : event.path);
     for (auto next = events.begin(); next != events.end();) {
       const auto first = std::exchange(next, next + std::min(kEventsInReply, events.end() - next));
       job.reply(std::vector(first, next));

@@ -61,22 +61,23 @@ Task<CommandActivity> Agent::activity(Deadline deadline) {
   co_return co_await await_reply<CommandActivity>(call, deadline);
 }
 
+Task<> Agent::quiesce() {
+  Call call(connection_, method::kQuiesce, "{}");
+  co_await await_reply<Nothing>(call, after(10min));
+}
+
 Task<std::string> Agent::run(std::vector<std::string> argv, Deadline deadline) {
-  model::AttachRequest request;
-  request.process_id = sys::make_id("proc_");
-  request.start.emplace().argv = argv;
-  AttachedProcess process(connection_, request);
-  for (std::string output; output.size() < kMaxOwnOutput;) {
-    const std::optional<model::ProcessEvent> event = co_await process.next(deadline);
-    if (!event) throw no_answer();
-    if (const auto* chunk = std::get_if<model::OutputChunk>(&*event)) output += chunk->data;
-    if (const auto* exit = std::get_if<model::ProcessExit>(&*event)) {
-      if (exit->exit_code == 0) co_return output;
-      throw Error(ErrorKind::internal, "{} exited with code {} in the guest: {}", argv[0], exit->exit_code,
-                  sys::quote(output));
-    }
-  }
-  throw Error(ErrorKind::internal, "{} wrote too much in the guest", argv[0]);
+  const model::Command command{.argv = std::move(argv)};
+  const std::string& program = command.argv.at(0);
+  std::string output;
+  const std::function<void(std::string_view)> gather = [&](std::string_view bytes) {
+    if (output.append(bytes).size() >= kMaxOwnOutput)
+      throw Error(ErrorKind::internal, "{} wrote too much in the guest", program);
+  };
+  const model::ProcessExit exit = co_await model::run_to_end(*this, command, deadline, gather);
+  if (exit.exit_code == 0) co_return output;
+  throw Error(ErrorKind::internal, "{} exited with code {} in the guest: {}", program, exit.exit_code,
+              sys::quote(output));
 }
 
 Task<std::unique_ptr<model::ProcessStream>> Agent::attach(model::AttachRequest request) {

@@ -30,6 +30,7 @@ class Agent final : public model::Guest {
   Task<> write_input(model::InputRequest request, std::string data, Deadline deadline) override;
   Task<> resize(model::ResizeRequest request) override;
   Task<model::GuestStats> stats() override;
+  Task<> quiesce() override;
 
   // agent_files.cpp
   Task<model::FileResult> work_on_files(model::FileRequest request, model::ByteSource input) override;

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "link/channel.h"
-#include "model/process.h"
+#include "model/defaults.h"
 #include "sys/json.h"
 
 // What the host asks of the agent. Each call begins with a `request` message in JSON.
@@ -23,6 +23,7 @@ constexpr std::string_view kWatch = "files/watch";  // model::WatchRequest -> li
 constexpr std::string_view kChanges = "files/changes";  // model::ChangeRequest -> model::ChangeReport
 constexpr std::string_view kConnect = "port/connect";   // PortNumber, bytes -> Nothing, bytes
 constexpr std::string_view kStats = "stats";            // Nothing -> model::GuestStats
+constexpr std::string_view kQuiesce = "quiesce";        // Nothing -> Nothing
 constexpr std::string_view kPing = "ping";              // Nothing -> Nothing
 constexpr std::string_view kActivity = "activity";      // Nothing -> CommandActivity
 constexpr std::string_view kSettle = "settle";          // Nothing -> Nothing
@@ -33,7 +34,7 @@ constexpr std::string_view kSettle = "settle";          // Nothing -> Nothing
 struct Identity {
   std::string sandbox_id;
   std::string hostname;
-  std::optional<std::string> default_user;  // Unset: the one that the snapshot has.
+  std::optional<model::Defaults> defaults;  // Unset: those that the snapshot has.
   model::Environment env;
   std::optional<std::string> authority;    // The egress gateway's certificate, in PEM, to be trusted.
   bool has_network = false;                // Whether commands get the variables that point at it.
@@ -44,7 +45,7 @@ struct Identity {
   std::string entropy;
 };
 BOOST_DESCRIBE_STRUCT(Identity, (),
-                      (sandbox_id, hostname, default_user, env, authority, has_network, connections_are_lost,
+                      (sandbox_id, hostname, defaults, env, authority, has_network, connections_are_lost,
                        cpu_limit, withheld_mib, now, entropy))
 
 struct CommandActivity {

@@ -9,7 +9,7 @@
 
 #include "sys/time.h"
 
-// Files in a guest. A path that is not absolute, or begins with "~/", is in the user's home.
+// Files in a guest. A path may begin with "~/", or be relative to the template's working folder.
 namespace paddock::model {
 
 enum class FileType : std::uint8_t { file, directory, symlink, other };

@@ -58,6 +58,12 @@ class Guest {
   // To a TCP port, also one that listens on loopback alone.
   virtual Task<std::unique_ptr<sys::Duplex>> connect(std::uint16_t port) = 0;
   virtual Task<GuestStats> stats() = 0;
+  // Kills every program, and leaves the writable disk fit to be mounted read-only.
+  virtual Task<> quiesce() = 0;
 };
+
+// Runs one of our own commands. Throws if it cannot start, or has not ended by the deadline.
+Task<ProcessExit> run_to_end(Guest& guest, Command command, Deadline deadline,
+                             std::function<void(std::string_view)> on_output);
 
 }  // namespace paddock::model

@@ -5,8 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "model/guest.h"
-#include "model/operation.h"
+#include "model/workshop.h"
 #include "sys/task.h"
 
 namespace paddock::model {
@@ -89,7 +88,8 @@ class Node {
   virtual Task<> recover(std::vector<Sandbox> sandboxes) = 0;
 
   // Admits the sandbox, after a short wait for room if need be, and begins to start it.
-  virtual Task<Placement> launch(Sandbox sandbox) = 0;
+  // `source` is for one that has no saved state.
+  virtual Task<Placement> launch(Sandbox sandbox, TemplateSource source) = 0;
   // Or until it has failed. Throws if it is destroyed first.
   virtual Task<StartReport> wait_until_started(std::string sandbox_id, Deadline deadline) = 0;
   // What a starting sandbox is waiting for.
@@ -130,6 +130,8 @@ class Node {
   // It reads all the records' needs at one instant.
   using NeedsReader = std::function<Task<std::vector<Needs>>()>;
   virtual Task<StorageSurvey> survey(const NeedsReader& read_needs, Removal removal) = 0;
+
+  virtual Workshop& workshop() = 0;
 
   // Both are durable on return, and a removal is safe to repeat.
   virtual Task<> create_volume(Volume volume) = 0;

@@ -16,6 +16,8 @@ namespace paddock::model {
 
 using Environment = std::map<std::string, std::string>;
 
+constexpr const char* kUsualPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
 struct TerminalSize {
   std::uint16_t cols = 80;
   std::uint16_t rows = 24;
@@ -24,7 +26,7 @@ BOOST_DESCRIBE_STRUCT(TerminalSize, (), (cols, rows))
 
 struct Command {
   std::vector<std::string> argv;
-  std::optional<std::string> cwd;   // Default: the user's home.
+  std::optional<std::string> cwd;   // Default: the template's, or else the user's home.
   std::optional<std::string> user;  // Default: the template's user.
   Environment env;
   std::optional<std::int64_t> timeout_ms;

@@ -3,7 +3,8 @@
 #include "model/defaults.h"
 #include "sys/json.h"
 
-// How a template is made. Its JSON is what the API takes. An `upload` is the key of a file that was sent ahead.
+// How a template is made. Its JSON is what the API takes. An `upload` is the key of a file that was sent
+// ahead.
 namespace paddock::model {
 
 struct FromTemplate {
@@ -54,7 +55,8 @@ struct RunStep {
 };
 BOOST_DESCRIBE_STRUCT(RunStep, (), (command, user))
 
-// As in a Dockerfile: a folder's content is merged into the target, and a target that ends in "/" is a folder.
+// As in a Dockerfile: a folder's content is merged into the target, and a target that ends in "/" is a
+// folder.
 struct CopyStep {
   std::string upload;        // A tar archive, gzipped or not.
   std::string source = ".";  // A path or a glob in it.
@@ -128,6 +130,7 @@ BOOST_DESCRIBE_STRUCT(Recipe, (), (origin, steps))
 Recipe parse_recipe(const json::value& source);
 // Throws about the first thing that is wrong, with its step.
 void validate(const Recipe& recipe);
+void validate(const ImageBlobs& image);
 void validate(const Defaults& defaults);
 // A digest, or 16 to 128 letters, digits, `-` and `_` of the sender's choice.
 void validate_upload_key(std::string_view key);

@@ -10,8 +10,10 @@ struct Needs {
   std::string tenant;
   std::optional<std::string> manifest;
   std::vector<std::string> pins;
+  std::optional<std::string>
+      spare_pin;  // It can be made again, so it is kept only while it is in use lately.
 };
-BOOST_DESCRIBE_STRUCT(Needs, (), (tenant, manifest, pins))
+BOOST_DESCRIBE_STRUCT(Needs, (), (tenant, manifest, pins, spare_pin))
 
 struct Tally {
   std::uint64_t count = 0;
@@ -30,9 +32,11 @@ enum class StorageKind : std::uint8_t {
   pinned_templates,
   cache,
   volumes,
+  uploads,
   database
 };
-BOOST_DESCRIBE_ENUM(StorageKind, disks, kept_disks, snapshots, pinned_templates, cache, volumes, database)
+BOOST_DESCRIBE_ENUM(StorageKind, disks, kept_disks, snapshots, pinned_templates, cache, volumes, uploads,
+                    database)
 
 struct Reclaimable {
   StorageKind kind = StorageKind::snapshots;

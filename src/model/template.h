@@ -12,6 +12,8 @@ constexpr const char* kBuilderTemplate = "dockerfile-builder";
 constexpr std::array<std::string_view, 3> kBuiltInTemplates{kBaseTemplate, kInterpreterTemplate,
                                                             kBuilderTemplate};
 
+constexpr std::string_view kImagePinPrefix = "image-";
+
 // The proper name of the built-in template that `name` stands for, if any.
 std::optional<std::string> built_in_named(std::string_view name);
 
@@ -21,8 +23,12 @@ struct Stage {
   std::optional<SavedState> steps;  // The writable disk above those, once a step has written to it.
   Defaults defaults;
   std::vector<App> apps;
+  // The bytes that each step on the way has stored, under a name that all stages which share them have too.
+  std::map<std::string, std::uint64_t> parts;
+
+  std::uint64_t size_bytes() const;
 };
-BOOST_DESCRIBE_STRUCT(Stage, (), (image, steps, defaults, apps))
+BOOST_DESCRIBE_STRUCT(Stage, (), (image, steps, defaults, apps, parts))
 
 // What one build made. It never changes.
 struct Release {
@@ -30,13 +36,19 @@ struct Release {
   std::string tenant;
   std::string name;  // Its template's.
   std::string digest;
-  std::string image;    // The pin that sandboxes run.
-  Stage stage;          // What a build from it goes on from.
-  Resources resources;  // For sandboxes that ask for none.
-  std::map<std::string, std::uint64_t> disks;  // The sizes of those that its tenant has made, by their ids.
+  std::string image;  // The pin that sandboxes run. It is put together from the stage when it is needed.
+  Stage stage;
+  Resources resources;    // For sandboxes that ask for none.
+  NetworkPolicy network;  // For its apps, while they start.
   Time created_at;
 };
-BOOST_DESCRIBE_STRUCT(Release, (), (id, tenant, name, digest, image, stage, resources, disks, created_at))
+BOOST_DESCRIBE_STRUCT(Release, (), (id, tenant, name, digest, image, stage, resources, network, created_at))
+
+// What a sandbox is made from.
+struct TemplateSource {
+  std::string image = kBaseTemplate;       // A pin, or the name of a built-in template.
+  std::shared_ptr<const Release> release;  // If the pin is one's.
+};
 
 struct Template {
   std::string tenant;
@@ -82,8 +94,8 @@ struct Build {
   std::optional<Time> completed_at;
 };
 BOOST_DESCRIBE_STRUCT(Build, (),
-                      (id, tenant, name, state, tags, step, progress, problem, release_id, digest, cached_steps,
-                       vms_started, created_at, completed_at))
+                      (id, tenant, name, state, tags, step, progress, problem, release_id, digest,
+                       cached_steps, vms_started, created_at, completed_at))
 
 enum class LogLevel : std::uint8_t { output, info, error };
 BOOST_DESCRIBE_ENUM(LogLevel, output, info, error)

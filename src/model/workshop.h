@@ -5,12 +5,15 @@
 
 namespace paddock::model {
 
-// A template on a node, at one size. `image` is a pin, or the name of a built-in one.
+// A template at one size. The usual one is the default.
 struct Shape {
-  std::string image;
+  TemplateSource source;
   Size size;
 
-  auto operator<=>(const Shape&) const = default;
+  auto operator<=>(const Shape& other) const {
+    return std::tie(source.image, size) <=> std::tie(other.source.image, other.size);
+  }
+  bool operator==(const Shape& other) const { return std::is_eq(*this <=> other); }
 };
 
 struct PoolTarget {
@@ -22,7 +25,8 @@ struct PoolTarget {
 // Says what long work is doing now.
 using Report = std::function<void(std::string_view)>;
 
-// One build's work on a node. What it has made is safe from collection until it is closed.
+// One build's work on a node. What it has made is safe from collection until it is closed. `most` is in
+// bytes.
 class Workbench {
  public:
   virtual ~Workbench() = default;
@@ -30,25 +34,26 @@ class Workbench {
   // Makes the tenant's uploads the build's own files, so that they last while it waits.
   virtual Task<> take_uploads(std::vector<std::string> keys) = 0;
   // Throws if a key that is a digest does not fit the bytes.
-  virtual Task<> put_file(std::string key, ByteSource bytes) = 0;
+  virtual Task<> put_file(std::string key, ByteSource bytes, std::uint64_t most) = 0;
   virtual Task<ByteSource> read_file(std::string key) = 0;
 
   // Made first, if need be.
   virtual Task<Stage> built_in(std::string name, const Report& report) = 0;
+  // Keeps an earlier one from being collected. False if it is too late.
+  virtual Task<bool> keep(Stage stage) = 0;
   // The digest that the reference stands for now. That also proves the right to fetch it.
   virtual Task<std::string> look_up(FromRegistry image, NetworkPolicy network) = 0;
   // Its blobs become the build's files. Returns its manifest.
   virtual Task<std::string> pull(FromRegistry image, std::string digest, NetworkPolicy network,
-                                 const Report& report) = 0;
-  // Returns the pin of an image made of those files. Empty if they cannot lie on `beneath`, another such pin,
-  // and must be flattened with its layers.
-  virtual Task<std::optional<std::string>> convert(std::vector<std::string> layers,
-                                                   std::optional<std::string> beneath) = 0;
-  // Fills in the release's `image` and `disks`. Its apps start under `network`.
-  virtual Task<Release> finish(Release release, NetworkPolicy network) = 0;
+                                 std::uint64_t most, const Report& report) = 0;
+  // Makes an image of those files. Empty if they cannot lie on `beneath`, and must be flattened with its
+  // layers.
+  virtual Task<std::optional<Stage>> convert(std::vector<std::string> layers, std::optional<Stage> beneath,
+                                             std::uint64_t most, const Report& report) = 0;
   // Boots it and starts its apps, unless that is in the cache.
   virtual Task<> boot(Shape shape, const Report& report) = 0;
 
+  virtual Task<> clear_files() = 0;
   // Comes last, however it went.
   virtual Task<> close() = 0;
 };

@@ -21,15 +21,16 @@ std::string trial_name(const engine::Engine& engine) {
 
 // The snapshot that this makes is the one that the first sandbox needs anyway.
 Task<> run_a_sandbox(Templates& templates, Vm& vm) {
-  const model::Size size;
-  co_await templates.restore(vm, size);
+  const model::Shape usual;
+  co_await templates.restore(vm, usual);
   std::vector<std::string> argv{"true"};
   co_await vm.agent()->run(std::move(argv), after(2min));
 }
 
 Task<> hold_trial(Host& host, const image::Progress& progress, fs::path draft) {
   // Outside the trial: a download that fails says nothing about the engine.
-  co_await image::get_built_in(host.loop, host.workers, host.settings.cache_folder, model::kBaseTemplate, progress);
+  co_await image::get_built_in(host.loop, host.workers, host.settings.cache_folder, model::kBaseTemplate,
+                               progress);
   progress("trying the engine " + host.engine.name());
 
   sys::make_private_directory(host.settings.machines_folder);

@@ -36,7 +36,7 @@ class Export final : public model::Download {
     if (!with_template) return;
     const fs::path folder = storage.pins.locate(origin.image);
     for (const auto& file : fs::recursive_directory_iterator(folder)) {
-      if (file.is_regular_file())
+      if (file.is_regular_file() && file != image::Image{folder}.modules_layer())
         add_file(kArchivedTemplate / file.path().lexically_relative(folder), sys::open_file(file, O_RDONLY));
     }
   }

@@ -13,11 +13,16 @@ struct Settings {
   fs::path blobs_folder;
   fs::path pins_folder;
   fs::path volumes_folder;
+  fs::path workshop_folder;
   fs::path cache_folder;
   fs::path agent_program;
 
   static constexpr std::size_t kDefaultPoolSize = 4;
   std::size_t pool_size = kDefaultPoolSize;
+  // For the pool's other shapes: their sizes' sum (unset: half the host's memory), and how long demand
+  // counts.
+  std::optional<std::uint64_t> pool_memory_mib;
+  Duration pool_demand_span = 5min;
   // How many times the host's memory may be promised to sandboxes.
   double memory_overcommit = 4;
   Duration admission_patience = 5s;

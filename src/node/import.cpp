@@ -14,7 +14,8 @@ namespace paddock::node {
 namespace {
 
 constexpr std::size_t kMaxArchivedFiles = 128;
-constexpr std::uint64_t kUsualTemplateSize = 4 * kGiB;  // Allowed whatever the limit on disks.
+constexpr std::uint64_t kUsualTemplateSize =
+    128 * kGiB;  // Allowed whatever the limit on disks. Most of it is holes.
 constexpr std::uint64_t kMaxKernelSize = 256 * kMiB;
 constexpr std::uint64_t kMaxSmallFileSize = 16 * kMiB;
 
@@ -42,7 +43,8 @@ class Import final : public model::Upload {
     std::optional<image::Image> base;
     const image::Progress unseen = [](std::string_view) {};
     if (!is_signed)
-      base = co_await image::get_base_image(host.loop, host.workers, host.settings.cache_folder, unseen);
+      base = co_await image::get_built_in(host.loop, host.workers, host.settings.cache_folder,
+                                          model::kBaseTemplate, unseen);
     const auto hold = storage_.new_hold();
     co_await storage_.transferring.run([&] {
       if (base) distrust(*base);
@@ -62,6 +64,11 @@ class Import final : public model::Upload {
  private:
   image::Image spooled_template() const { return {.folder = spool_->path() / kArchivedTemplate}; }
 
+  static bool is_template_disk(const std::string& name) {
+    const image::Image fullest{.folder = kArchivedTemplate, .manifest = {.layers = image::kMaxLayers}};
+    return std::ranges::any_of(fullest.disks(), [&](const fs::path& disk) { return disk.native() == name; });
+  }
+
   // Empty for a name that no archive has.
   std::optional<std::uint64_t> size_limit_of(const std::string& name) const {
     const image::Image image{.folder = kArchivedTemplate};
@@ -69,8 +76,8 @@ class Import final : public model::Upload {
     if (name == kArchivedDisk) return snapshot_.state.origin.size.disk_mib * kMiB;
     if (name == kArchivedMemory) return snapshot_.state.origin.size.memory_mib * kMiB;
     if (name == snapshot::kDevicesFile || name == snapshot::kNamesFile) return kMaxSmallFileSize;
-    if (name == image.manifest_file().native()) return 64 * kKiB;
-    if (name == image.disk().native()) return std::max(kUsualTemplateSize, largest_.disk_mib * kMiB);
+    if (name == image.manifest_file().native()) return kMaxSmallFileSize;
+    if (is_template_disk(name)) return std::max(kUsualTemplateSize, largest_.disk_mib * kMiB);
     const bool is_module = name == (image.modules() / module).native() && !module.empty() &&
                            module[0] != '.' && module.size() < 100 && sys::is_word(module, "._-");
     if (name == image.kernel().native()) return kMaxKernelSize;
@@ -92,7 +99,7 @@ class Import final : public model::Upload {
       const sys::Fd& file = files_.emplace_back(sys::open_file(spool_->path() / name, O_RDWR | O_CREAT));
       sys::check(::ftruncate(file.get(), static_cast<off_t>(name == kArchivedDisk ? *limit : file_size)),
                  "size a file");
-      if (spool_->path() / name == spooled_template().disk()) template_number_ = files_.size() - 1;
+      if (is_template_disk(name)) template_disks_[files_.size() - 1] = fmt::format("{} {}", name, file_size);
     }
     require_of_archive(fs::exists(spool_->path() / kArchivedDisk), "has no disk");
   }
@@ -103,8 +110,8 @@ class Import final : public model::Upload {
       throw Error(ErrorKind::no_capacity, "the host's disk is too full for an import")
           .with("reason", "host_disk_full");
     sys::writer_to(files_[file])(offset, data);
-    if (file != template_number_) return;
-    template_hash_.add(fmt::format("{} {} ", offset, data.size()));
+    if (!template_disks_.contains(file)) return;
+    template_hash_.add(fmt::format("{} {} {} ", file, offset, data.size()));
     template_hash_.add(data);
   }
 
@@ -114,26 +121,29 @@ class Import final : public model::Upload {
     snapshot_.state.has_memory = false;
     origin.fit = {};
     fs::remove(spool_->path() / snapshot::kNamesFile);
-    if (!template_number_) {
+    if (template_disks_.empty()) {
       require_of_archive(origin.image == pin_name_of(base),
                          "needs a template that this server does not have (export it with its template)");
       origin.template_digest = base.manifest.digest;
       return;
     }
-    const image::Image image = spooled_template();
-    image::Manifest manifest;
+    image::Image image = spooled_template();
     try {
-      manifest = sys::decode<image::Manifest>(sys::read_file(image.manifest_file()));
-      model::validate(model::Command{.argv = {"true"}, .user = manifest.default_user});
+      const auto theirs = sys::decode<image::Manifest>(sys::read_file(image.manifest_file()));
+      model::validate(theirs.defaults);
+      require_of_archive(theirs.layers + 1 == template_disks_.size(), "has other disks");
+      image.manifest = {.layers = theirs.layers, .defaults = theirs.defaults};
+      for (const fs::path& disk : image.disks()) require_of_archive(fs::exists(disk), "lacks a disk");
     } catch (const Error& error) {
       require_of_archive(false, fmt::format("has no proper manifest for its template: {}", error.what()));
     }
-    template_hash_.add(fmt::format("{} {} {}", fs::file_size(image.disk()), base.id, manifest.default_user));
-    const std::string hash = template_hash_.finish_hex();
-    origin.image = "imported-" + hash;
-    origin.template_digest = "sha256:" + hash;
-    manifest = {.digest = *origin.template_digest, .default_user = manifest.default_user};
-    sys::write_file(image.manifest_file(), sys::encode(manifest));
+    for (const auto& [number, disk] : template_disks_)
+      template_hash_.add(fmt::format("{} {} ", number, disk));
+    template_hash_.add(base.manifest.id + sys::encode(image.manifest));
+    image.manifest.id = template_hash_.finish_hex();
+    origin.image = "imported-" + image.manifest.id;
+    origin.template_digest = image.manifest.digest = "sha256:" + image.manifest.id;
+    sys::write_file(image.manifest_file(), sys::encode(image.manifest));
     for (const auto part : {&image::Image::kernel, &image::Image::modules}) {
       fs::remove_all((image.*part)());
       link_or_copy((base.*part)(), (image.*part)());
@@ -148,10 +158,12 @@ class Import final : public model::Upload {
       storage_.pins.pin(origin, hold, true);
       return;
     } catch (const Error& error) {
-      if (error.detail("reason") != "template_missing" || !template_number_) throw;
+      if (error.detail("reason") != "template_missing" || template_disks_.empty()) throw;
     }
     const image::Image image = spooled_template();
-    for (const fs::path& file : {image.disk(), image.kernel()}) fs::permissions(file, fs::perms(0444));
+    for (const auto& [number, disk] : template_disks_)
+      fs::permissions(sys::path_of(files_[number]), fs::perms(0444));
+    fs::permissions(image.kernel(), fs::perms(0444));
     storage_.pins.publish(image.folder, *origin.image);
   }
 
@@ -182,7 +194,8 @@ class Import final : public model::Upload {
   model::Snapshot snapshot_;
   std::optional<sys::TemporaryFolder> spool_;
   std::vector<sys::Fd> files_;
-  std::optional<std::size_t> template_number_;  // Of its disk, among the files.
+  std::map<std::size_t, std::string>
+      template_disks_;  // Their names and sizes, by their numbers among the files.
   sys::Sha256 template_hash_;
 };
 

@@ -26,8 +26,9 @@ LocalNode::LocalNode(Loop& loop, engine::Engine& engine, sys::Workers& workers, 
       restores_(std::uint64_t{2} * std::max(1U, std::thread::hardware_concurrency())),
       gateways_(loop, workers, host_.settings.egress, host_.settings.authority_file),
       volumes_(loop, host_.settings.volumes_folder),
-      templates_(host_),
+      templates_(host_, Templates::ForTenants{storage_, gateways_}),
       pool_(storage_, templates_, gateways_.authority_pem()),
+      workshop_(storage_, gateways_, templates_, pool_),
       kept_disks_(host_),
       services_{storage_, gateways_, volumes_,
                 [this](model::SandboxFailure failure) {
@@ -47,10 +48,9 @@ Task<> LocalNode::stop() {
   for (const auto& [id, resident] : residents) co_await resident->leave(vms_run_on);
   for (const auto& [id, prepared] : prepared_) co_await prepared.vm->release();  // A record may name it.
   co_await tasks_.stop();
-  co_await gateways_.stop();
   co_await volumes_.stop();
   co_await kept_disks_.stop();
-  co_await sys::finally(pool_.stop(), templates_.stop());
+  co_await sys::finally(sys::finally(pool_.stop(), templates_.stop()), gateways_.stop());
   for (const auto& [id, resident] : residents) {
     if (!vms_run_on) co_await resident->vm().destroy();
   }
@@ -58,7 +58,7 @@ Task<> LocalNode::stop() {
 
 Task<model::NodeStatus> LocalNode::status() {
   co_return model::NodeStatus{.engine = host_.engine.name(),
-                              .pool_ready = pool_.ready(),
+                              .pool_ready = pool_.ready({}),
                               .pool_size = host_.settings.pool_size,
                               .loaded_snapshots = templates_.loaded(),
                               .memory_admitted_mib = memory_mib_.used(),
@@ -92,21 +92,20 @@ Task<> LocalNode::recover(std::vector<model::Sandbox> sandboxes) {
   pool_.start();
 }
 
-Task<model::Placement> LocalNode::launch(model::Sandbox sandbox) {
+Task<model::Placement> LocalNode::launch(model::Sandbox sandbox, model::TemplateSource source) {
   const std::optional<model::SavedState> saved = sandbox.saved;
-  if (!saved) templates_.require_known(sandbox.request.template_ref);
   if (saved && saved->has_memory && sandbox.request.with_memory) require_fit(saved->origin);
   model::Size size = sandbox.size;
   if (saved && saved->has_memory && sandbox.request.with_memory) size = saved->origin.size;
   sys::Semaphore::Permit memory = co_await admit(size);
 
   pool_.make_way();
-  std::unique_ptr<Vm> vm = saved ? nullptr : pool_.take(size);
+  const model::Shape shape{std::move(source), size};
+  std::unique_ptr<Vm> vm = saved ? nullptr : pool_.take(shape);
   const bool from_pool = vm != nullptr;
   if (!from_pool) vm = std::make_unique<Vm>(host_);
-  sandbox.placement = {.machine_id = vm->id(),
-                       .origin = {.size = size, .template_digest = templates_.digest()},
-                       .from_pool = from_pool};
+  sandbox.placement = {
+      .machine_id = vm->id(), .origin = templates_.expected_origin(shape), .from_pool = from_pool};
   if (from_pool) sandbox.placement.origin = vm->snapshot()->origin;
   if (saved) sandbox.placement.origin = saved->origin;
   sandbox.placement.origin.fit = fit_;
@@ -115,7 +114,8 @@ Task<model::Placement> LocalNode::launch(model::Sandbox sandbox) {
   if (from_pool) {
     resident.live(resident.awaken(false));
   } else {
-    resident.live(saved ? start_from_saved(resident) : start_from_template(resident));
+    if (!saved) resident.progress = [this, shape] { return templates_.progress(shape); };
+    resident.live(saved ? start_from_saved(resident) : start_from_template(resident, shape));
   }
   co_return resident.record().placement;
 }
@@ -152,15 +152,15 @@ Resident& LocalNode::settle_in(model::Sandbox sandbox, std::unique_ptr<Vm> vm,
   return *resident;
 }
 
-Task<> LocalNode::start_from_template(Resident& resident) {
+Task<> LocalNode::start_from_template(Resident& resident, model::Shape shape) {
   model::Origin& origin = resident.record().placement.origin;
-  const auto snapshot = co_await templates_.get(origin.size);  // Waiting for it takes no turn.
+  const auto snapshot = co_await templates_.get(shape);  // Waiting for it takes no turn.
   const sys::Semaphore::Permit turn = co_await take_restore_turn();
   resident.vm().plan_tap();
-  co_await templates_.restore(resident.vm(), origin.size);
+  co_await templates_.restore(resident.vm(), shape);
   origin = resident.vm().snapshot()->origin;
   origin.fit = fit_;
-  co_await resident.awaken(false);
+  co_await resident.awaken(!snapshot->image.manifest.apps.empty());
 }
 
 Task<> LocalNode::update(model::Sandbox sandbox) {
@@ -191,7 +191,7 @@ Task<model::StartReport> LocalNode::wait_until_started(std::string sandbox_id, D
 
 Task<std::string> LocalNode::progress(std::string sandbox_id) {
   const auto resident = residents_.find(sandbox_id);
-  co_return resident == residents_.end() ? "" : templates_.progress(resident->second->record().size);
+  co_return resident != residents_.end() && resident->second->progress ? resident->second->progress() : "";
 }
 
 Task<std::shared_ptr<model::Guest>> LocalNode::guest(std::string sandbox_id) {

@@ -4,7 +4,7 @@
 
 #include "node/kept_disks.h"
 #include "node/resident.h"
-#include "node/warm_pool.h"
+#include "node/workshop.h"
 
 namespace paddock::node {
 
@@ -20,7 +20,8 @@ class LocalNode final : public model::Node {
   std::string id() const override { return "local"; }
   Task<model::NodeStatus> status() override;
   Task<> recover(std::vector<model::Sandbox> sandboxes) override;
-  Task<model::Placement> launch(model::Sandbox sandbox) override;
+  Task<model::Placement> launch(model::Sandbox sandbox, model::TemplateSource source) override;
+  model::Workshop& workshop() override { return workshop_; }
   Task<model::StartReport> wait_until_started(std::string sandbox_id, Deadline deadline) override;
   Task<std::string> progress(std::string sandbox_id) override;
   Task<> retire(model::Sandbox sandbox, model::SandboxState state) override;
@@ -66,7 +67,7 @@ class LocalNode final : public model::Node {
   Resident& settle_in(model::Sandbox sandbox, std::unique_ptr<Vm> vm, sys::Semaphore::Permit memory);
   Task<sys::Semaphore::Permit> admit(model::Size size, bool may_wait = true);
   Task<sys::Semaphore::Permit> take_restore_turn();
-  Task<> start_from_template(Resident& resident);
+  Task<> start_from_template(Resident& resident, model::Shape shape);
   Task<> clear_machine(std::string machine_id, bool keeps_disk);
   std::shared_ptr<Resident> find(const std::string& sandbox_id) const;
 
@@ -95,6 +96,7 @@ class LocalNode final : public model::Node {
   volume::Servers volumes_;
   Templates templates_;
   WarmPool pool_;
+  LocalWorkshop workshop_;
   KeptDisks kept_disks_;
   Shared<Mould> moulds_;  // Of the snapshots that sandboxes are being created from.
   Resident::Services services_;

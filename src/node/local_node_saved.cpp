@@ -1,5 +1,4 @@
 // The part of `LocalNode` that saves sandboxes, and starts them from what was saved.
-#include "image/built_in.h"
 #include "node/local_node.h"
 #include "node/resources.h"
 #include "node/survey.h"
@@ -105,7 +104,7 @@ Task<> LocalNode::boot_again(const model::Sandbox& sandbox, Vm& vm, model::Place
   const image::Image image = co_await host_.workers.run([&] {
     if (!fs::exists(vm.folder().scratch_disk()))
       throw Error(ErrorKind::failed_precondition, "sandbox {} has no disk to boot from", sandbox.id);
-    return image::open_image(storage_.pins.locate(mould.seed.origin.image)).value();
+    return storage_.pins.open_image(mould.seed.origin.image);
   });
   const sys::Semaphore::Permit turn = co_await take_restore_turn();
   co_await vm.boot(image, sandbox.size);
@@ -235,6 +234,7 @@ Task<model::StorageSurvey> LocalNode::survey(const NeedsReader& read_needs, mode
   const std::set<std::string> kept = kept_disks_.machine_ids();
   model::StorageSurvey found =
       co_await storage_.bulk.run([&] { return survey_storage(storage_, collection, needs, kept, removal); });
+  co_await storage_.bulk.run([&] { workshop_.survey_uploads(removal, found); });
   if (removal == model::Removal::everything) co_await kept_disks_.drop_all();
   co_return found;
 }

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "image/built_in.h"
 #include "node/resources.h"
 #include "snapshot/load.h"
 
@@ -57,10 +56,6 @@ std::function<Task<>(const sys::Writer&)> on_bulk_thread(Storage& storage,
   return [&storage, patch = std::move(patch)](const sys::Writer& write) {
     return storage.bulk.run([&patch, &write] { patch(write); });
   };
-}
-
-image::Image pinned_image(const Storage& storage, const model::Origin& origin) {
-  return image::open_image(storage.pins.locate(origin.image)).value();
 }
 
 std::shared_ptr<const sys::Fd> sealed_devices(std::string_view state) {
@@ -134,7 +129,7 @@ Task<std::shared_ptr<const Mould>> mould_from_store(Storage& storage, MouldReque
   const snapshot::Manifest manifest = co_await storage.bulk.run([&] {
     const blob::Chunks chunks(storage.repository, request.tenant);
     snapshot::Manifest stored = snapshot::read_manifest(chunks, request.state.manifest);
-    mould->seed.image = pinned_image(storage, request.state.origin);
+    mould->seed.image = storage.pins.open_image(request.state.origin.image);
     if (const auto names = stored.files.find(snapshot::kNamesFile); names != stored.files.end())
       mould->names = chunks.read(names->second.name);
     if (request.with_memory)
@@ -161,7 +156,7 @@ Task<std::shared_ptr<const Mould>> mould_from_vm(Storage& storage, Vm& vm, const
   sys::Fd image;
   sys::Fd disk;
   co_await storage.bulk.run([&] {
-    mould->seed.image = pinned_image(storage, origin);
+    mould->seed.image = storage.pins.open_image(origin.image);
     image = new_image(origin);
     disk = sys::open_file(vm.folder().scratch_disk(), O_RDONLY);
     mould->disk = sys::make_temporary_file(storage.host.settings.machines_folder);

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "image/built_in.h"
+#include "model/template.h"
 #include "sys/extents.h"
 #include "sys/ids.h"
 
@@ -25,7 +26,9 @@ std::vector<fs::path> list_if_exists(const fs::path& folder) {
 
 }  // namespace
 
-std::string pin_name_of(const image::Image& image) { return "image-" + image.id; }
+std::string pin_name_of(const image::Image& image) {
+  return std::string(model::kImagePinPrefix) + image.manifest.id;
+}
 
 std::optional<std::string> pin_name_of_entry(const fs::path& folder) {
   if (folder.has_extension()) return std::nullopt;
@@ -86,6 +89,14 @@ fs::path Pins::locate(const std::optional<std::string>& name) const {
   throw Error(ErrorKind::failed_precondition, "the sandbox's template ({}) is neither in {} nor in the cache",
               name.value_or("unknown"), folder_.native())
       .with("reason", "template_missing");
+}
+
+image::Image Pins::open_image(const std::optional<std::string>& name) const {
+  const fs::path folder = locate(name);
+  std::optional<image::Image> image = image::open_image(folder);
+  if (image) return std::move(*image);
+  throw Error(ErrorKind::failed_precondition,
+              "the template in {} is damaged, or of another release of Paddock", folder.native());
 }
 
 fs::path Pins::new_draft() const { return folder_ / (sys::random_hex(8) + kPinDraftSuffix); }

@@ -9,6 +9,7 @@ namespace paddock::node {
 // What is in a boot snapshot's folder.
 constexpr const char* kBootMemoryFile = "memory";
 constexpr const char* kBootIdFile = "id";
+constexpr const char* kBootOwnerFile = "owner";  // The path of a tenant's image, with which it goes.
 constexpr const char* kBootSnapshotsFolder = "snapshots";
 
 std::string pin_name_of(const image::Image& image);
@@ -32,6 +33,8 @@ class Pins {
   void pin(const model::Origin& origin, blob::Holds::Hold& hold, bool may_copy) const;
   // The pin, or else the cache's entry. Throws if there is neither.
   fs::path locate(const std::optional<std::string>& name) const;
+
+  image::Image open_image(const std::optional<std::string>& name) const;
 
   // A name for a folder in which to put a pin together.
   fs::path new_draft() const;

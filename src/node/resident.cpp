@@ -26,6 +26,7 @@ Resident::Resident(Services& services, model::Sandbox record, std::unique_ptr<Vm
       pins_(services.storage.new_hold()),
       life_(services.storage.host.loop) {
   vm_->set_sandbox_id(record_.id);
+  if (record_.placement.origin.image) pins_->add(*record_.placement.origin.image);
 }
 
 Task<> Resident::live_from(Task<> start) {
@@ -76,6 +77,11 @@ Task<> Resident::awaken(bool connections_are_lost) {
   co_await identify(connections_are_lost);
   if (may_have_mounts(record_)) co_await mount_volumes(after(kIdentityPatience));
   co_await connect_network();
+  try {
+    co_await vm_->launch_apps();
+  } catch (const Error& error) {  // Its user must be able to get in and mend that.
+    log::warning("sandbox {} cannot start its template's apps: {}", record_.id, error.what());
+  }
 }
 
 Task<> Resident::adopt() {
@@ -148,7 +154,10 @@ Task<> Resident::await_failure() { co_await vm_->wait_for_failure(kUntilCancelle
 Task<model::StartReport> Resident::wait_until_started(Deadline deadline) {
   while (starting_ && !ended_as_) {
     const bool changed = co_await changed_.wait(deadline);
-    if (!changed) throw Error(ErrorKind::not_ready, "sandbox {} is not answering yet", record_.id);
+    if (changed) continue;
+    const std::string doing = progress ? progress() : "";
+    throw Error(ErrorKind::not_ready, "sandbox {} is not answering yet{}", record_.id,
+                doing.empty() ? "" : ": " + doing);
   }
   if (ended_as_) throw model::not_running(record_.id, *ended_as_, std::nullopt);
   co_return model::StartReport{record_.placement, record_.failure, problem_, identity_sent_,

@@ -21,6 +21,8 @@ class Resident {
   model::Sandbox& record() { return record_; }
   Vm& vm() { return *vm_; }
 
+  std::function<std::string()> progress;  // What its start is waiting for, if that is known.
+
   // Runs `start`, and then watches the VM.
   void live(Task<> start) { life_.spawn(live_from(std::move(start))); }
   // The last step of every start: the guest runs, as itself, and then gets its network.

@@ -3,6 +3,7 @@
 #include "blob/chunks.h"
 #include "node/host.h"
 #include "node/pins.h"
+#include "sys/keyed_mutex.h"
 #include "sys/semaphore.h"
 
 namespace paddock::node {
@@ -35,6 +36,7 @@ struct Storage {
   Host& host;
   blob::Repository repository;
   Pins pins;
+  sys::KeyedMutex assemblies;  // Of releases' pins.
   bool disks_share_blocks;
   // Each kind of work has its own, so that none can keep another waiting for long.
   CaptureThreads saving;

@@ -3,7 +3,10 @@
 #include <malloc.h>
 #include <sys/stat.h>
 
+#include <ranges>
+
 #include "image/built_in.h"
+#include "model/template.h"
 #include "snapshot/garbage.h"
 #include "volume/folder.h"
 
@@ -15,6 +18,7 @@ using model::StorageKind;
 
 // Other installations, and other releases, share the cache.
 constexpr auto kStaleAfter = std::chrono::days(7);
+constexpr std::size_t kSparePinsKept = 16;
 
 // Files with several names count only if `with_linked`, as removing one of the names frees nothing.
 std::uint64_t bytes_in(const fs::path& folder, bool with_linked = true) {
@@ -45,16 +49,40 @@ void survey_pins(const Pins& pins, const blob::Holds::Collection& collection,
   }
 }
 
+// Those that were last used.
+void keep_spare_pins(const Pins& pins, const std::vector<model::Needs>& needs,
+                     std::set<std::string>& needed) {
+  std::multimap<fs::file_time_type, std::string, std::greater<>> by_last_use;
+  for (const model::Needs& need : needs) {
+    if (!need.spare_pin || needed.contains(*need.spare_pin)) continue;
+    std::error_code absent;
+    const fs::file_time_type used_at = fs::last_write_time(pins.folder() / *need.spare_pin, absent);
+    if (!absent) by_last_use.emplace(used_at, *need.spare_pin);
+  }
+  for (const auto& [time, name] : by_last_use | std::views::take(kSparePinsKept)) needed.insert(name);
+}
+
+// A tenant's template as it has booted does not outlast the template.
+void remove_orphans(const fs::path& cache) {
+  for (const fs::path& entry : cache_entries(cache)) {
+    const std::optional<std::string> owner = sys::read_file_if_exists(entry / kBootOwnerFile);
+    std::error_code unknown;
+    if (owner && !entry.has_extension() && !fs::exists(*owner, unknown) && !unknown)
+      image::Cache::remove(entry);
+  }
+}
+
 void survey_cache(const fs::path& cache, const std::set<std::string>& needed, Removal removal,
                   model::StorageSurvey& survey) {
-  const std::optional<image::Image> base = image::find_base_image(cache);
+  std::set<fs::path> built_in;
+  for (const std::string_view name : model::kBuiltInTemplates)
+    built_in.insert(image::find_built_in(cache, name).value_or(image::Image()).folder);
   for (const fs::path& entry : cache_entries(cache)) {
     const std::uint64_t bytes = bytes_in(entry);
     survey.use[StorageKind::cache].add(bytes);
     std::error_code gone;
     const bool is_stale = fs::last_write_time(entry, gone) < fs::file_time_type::clock::now() - kStaleAfter;
-    if (!is_stale || (base && base->folder == entry) ||
-        needed.contains(pin_name_of_entry(entry).value_or("")))
+    if (!is_stale || built_in.contains(entry) || needed.contains(pin_name_of_entry(entry).value_or("")))
       continue;
     survey.reclaimable.push_back({StorageKind::cache, entry.lexically_relative(cache), bytes});
     if (removal == Removal::everything) image::Cache::remove(entry);
@@ -76,7 +104,9 @@ model::StorageSurvey survey_storage(Storage& storage, const blob::Holds::Collect
 
   std::set<std::string> needed_pins;
   for (const model::Needs& need : needs) needed_pins.insert(need.pins.begin(), need.pins.end());
+  if (removal == Removal::garbage) keep_spare_pins(storage.pins, needs, needed_pins);
   survey_pins(storage.pins, collection, needed_pins, removal, survey);
+  if (removal != Removal::nothing) remove_orphans(storage.host.settings.cache_folder);
   // This follows all work on snapshots, whose threads would each keep their buffers.
   static_cast<void>(::malloc_trim(0));
   if (removal == Removal::garbage) return survey;

@@ -5,6 +5,7 @@
 #include "image/ext4.h"
 #include "image/kernel.h"
 #include "jail/cgroup.h"
+#include "node/apps.h"
 #include "sys/extents.h"
 #include "sys/ids.h"
 
@@ -45,7 +46,7 @@ Vm::Vm(Host& host, std::string id)
 engine::MachineSpec Vm::spec_for(const image::Image& image, model::Size size) const {
   return {.folder = folder_.path,
           .size = size,
-          .template_disk = image.disk(),
+          .template_disks = image.disks(),
           .scratch_disk = folder_.scratch_disk(),
           .dies_with_server = host_.settings.sandboxes_die_with_server,
           .cgroup = host_.settings.cgroup ? std::optional(*host_.settings.cgroup / id_) : std::nullopt};
@@ -60,6 +61,7 @@ Task<> Vm::boot(const image::Image& image, model::Size size) {
     sys::write_file(files.initramfs, image::make_initramfs(host_.settings.agent_program, image.modules()));
     fs::permissions(files.initramfs, fs::perms(0444));
   });
+  unlaunched_apps_ = image.manifest.apps;
   supervise(co_await host_.engine.boot(spec_for(image, size), files), false);
 }
 
@@ -69,6 +71,7 @@ Task<> Vm::restore(std::shared_ptr<const BootSnapshot> snapshot) {
     sys::make_private_directory(folder_.path);
     sys::copy_sparse(snapshot_->scratch_disk.get(),
                      sys::open_file(folder_.scratch_disk(), O_WRONLY | O_CREAT).get());
+    if (!snapshot_->names.empty()) sys::write_file(folder_.names(), snapshot_->names);
   });
   co_await start(*snapshot_, false);
 }
@@ -107,7 +110,8 @@ Task<> Vm::greet(const image::Image& image, std::optional<std::string> authority
   link::Identity identity;
   identity.sandbox_id = sys::make_id("warm_");
   identity.hostname = "sandbox";
-  identity.default_user = image.manifest.default_user;
+  identity.defaults = image.manifest.defaults;
+  identity.connections_are_lost = !image.manifest.apps.empty();
   identity.has_network = authority.has_value();
   identity.authority = std::move(authority);
   return identify(std::move(identity), after(kWarmUpPatience));
@@ -116,15 +120,26 @@ Task<> Vm::greet(const image::Image& image, std::optional<std::string> authority
 Task<> Vm::warm_up(const image::Image& image, std::optional<std::string> authority) {
   const Deadline deadline = after(kWarmUpPatience);
   co_await greet(image, authority);
-  for (const auto& argv : image.manifest.warm_up) co_await agent_->run(argv, deadline);
+  for (const auto& argv : image.manifest.warm_up) co_await run_if_present(argv, deadline);
   co_await agent_->settle(deadline);
 
   // A claim, rehearsed until the guest reuses pages that the host has already copied for it.
   for (int round = 0; round < kRehearsals && !image.manifest.warm_up.empty(); ++round) {
     co_await greet(image, authority);
-    co_await agent_->run(image.manifest.warm_up.back(), deadline);
+    co_await run_if_present(image.manifest.warm_up.back(), deadline);
   }
 }
+
+// An image need not have the usual programs, nor need they work.
+Task<> Vm::run_if_present(std::vector<std::string> argv, Deadline deadline) {
+  try {
+    co_await agent_->run(std::move(argv), deadline);
+  } catch (const Error& error) {
+    if (failure_ || error.kind() == ErrorKind::timed_out) throw;
+  }
+}
+
+Task<> Vm::launch_apps() { co_await node::launch_apps(*agent_, std::exchange(unlaunched_apps_, {})); }
 
 void Vm::set_held(bool held) {
   if (machine_) machine_->set_held(held);

@@ -20,6 +20,7 @@ struct Seed {
 struct BootSnapshot : Seed {
   fs::path folder;       // In the cache.
   sys::Fd scratch_disk;  // As it was at the capture.
+  std::string names;     // The stand-in addresses that its apps have learnt.
 };
 
 // The files in a VM's folder that are ours and not its engine's.
@@ -72,6 +73,9 @@ class Vm {
   // The same, and then runs the template's usual programs, and leaves the guest idle.
   Task<> warm_up(const image::Image& image, std::optional<std::string> authority = std::nullopt);
 
+  // After a boot, once the guest has its identity. Otherwise they are running, and this does nothing.
+  Task<> launch_apps();
+
   // It can be captured only with the link cut: a stopped VMM still changes its memory when the link is read.
   enum class Link : std::uint8_t { kept, cut };
   // Calls to the agent wait meanwhile, and carry on afterwards.
@@ -105,6 +109,7 @@ class Vm {
   engine::MachineSpec spec_for(const image::Image& image, model::Size size) const;
   Task<> start(const Seed& seed, bool stays_paused);
   void supervise(std::unique_ptr<engine::Machine> machine, bool paused);
+  Task<> run_if_present(std::vector<std::string> argv, Deadline deadline);
   Task<> cut_link();
   Task<> end_machine(model::SandboxState state);
   Task<> carry_link();
@@ -122,6 +127,7 @@ class Vm {
   std::shared_ptr<link::Connection> connection_;
   std::shared_ptr<link::Agent> agent_;
   VmTap tap_;
+  std::vector<model::App> unlaunched_apps_;
   bool wants_tap_ = false;
   bool has_authority_ = false;
   bool paused_ = false;

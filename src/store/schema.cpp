@@ -7,7 +7,7 @@ namespace {
 
 // Entry i takes version i to i + 1. A released entry never changes. Times are microseconds since 1970,
 // and a `body` is the record's JSON.
-constexpr std::array<std::string_view, 4> kMigrations{R"(
+constexpr std::array<std::string_view, 5> kMigrations{R"(
   CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 
   CREATE TABLE api_keys (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, hash TEXT NOT NULL UNIQUE);
@@ -65,7 +65,19 @@ constexpr std::array<std::string_view, 4> kMigrations{R"(
   -- A volume that is being deleted has no name, so that another can have it.
   CREATE TABLE volumes (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, name TEXT, state TEXT NOT NULL,
                         size_mib BIGINT NOT NULL, body TEXT NOT NULL, UNIQUE (tenant, name));
-  CREATE INDEX volumes_by_tenant ON volumes (tenant, id))"};
+  CREATE INDEX volumes_by_tenant ON volumes (tenant, id))",
+                                                      R"(
+  CREATE TABLE templates (tenant TEXT NOT NULL, name TEXT NOT NULL, body TEXT NOT NULL,
+                          PRIMARY KEY (tenant, name));
+  CREATE TABLE releases (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, name TEXT NOT NULL, needs TEXT NOT NULL,
+                         body TEXT NOT NULL);
+  CREATE TABLE pool_rules (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, body TEXT NOT NULL);
+  CREATE TABLE builds (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, name TEXT NOT NULL, completed_at BIGINT,
+                       body TEXT NOT NULL, log TEXT NOT NULL);
+  CREATE INDEX builds_by_tenant ON builds (tenant, id);
+  CREATE INDEX builds_by_completion ON builds (completed_at);
+  CREATE TABLE stages (tenant TEXT NOT NULL, key TEXT NOT NULL, used_at BIGINT NOT NULL, needs TEXT NOT NULL,
+                       body TEXT NOT NULL, PRIMARY KEY (tenant, key)))"};
 
 }  // namespace
 

@@ -84,9 +84,10 @@ Task<std::vector<model::Snapshot>> Store::list_snapshots(const SnapshotQuery& qu
 }
 
 Task<std::vector<model::Needs>> Store::all_needs() {
-  return select_all(
-      database_, from_body<model::Needs>,
-      {"SELECT needs FROM sandboxes WHERE needs IS NOT NULL UNION SELECT needs FROM snapshots", {}});
+  return select_all(database_, from_body<model::Needs>,
+                    {"SELECT needs FROM sandboxes WHERE needs IS NOT NULL UNION SELECT needs FROM snapshots "
+                     "UNION SELECT needs FROM releases UNION SELECT needs FROM stages",
+                     {}});
 }
 
 Task<std::optional<RememberedRequest>> Store::find_request(const model::IdempotencyKey& key, Time now) {

@@ -71,7 +71,7 @@ class Store {
 
   Task<std::optional<model::Snapshot>> find_snapshot(const std::string& tenant, const std::string& id);
   Task<std::vector<model::Snapshot>> list_snapshots(const SnapshotQuery& query);
-  // Of every sandbox and snapshot, at one instant.
+  // Of every record that has any, at one instant.
   Task<std::vector<model::Needs>> all_needs();
   Task<std::uint64_t> size() { return database_.size(); }
 

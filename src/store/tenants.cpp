@@ -28,7 +28,9 @@ void remove_tenant(Changes& changes, const std::string& name) {
   for (const std::string_view sql :
        {"DELETE FROM tenants WHERE name = $1", "DELETE FROM api_keys WHERE tenant = $1",
         "DELETE FROM operations WHERE tenant = $1", "DELETE FROM events WHERE tenant = $1",
-        "DELETE FROM egress_log WHERE tenant = $1", "DELETE FROM idempotency_keys WHERE tenant = $1"}) {
+        "DELETE FROM egress_log WHERE tenant = $1", "DELETE FROM idempotency_keys WHERE tenant = $1",
+        "DELETE FROM pool_rules WHERE tenant = $1", "DELETE FROM builds WHERE tenant = $1",
+        "DELETE FROM stages WHERE tenant = $1"}) {
     changes.append({sql, {name}});
   }
 }

@@ -84,6 +84,8 @@ Result check(Result result, fmt::format_string<Args...> action, Args&&... args) 
 std::string quote(std::string_view text, std::size_t limit = 256);
 
 bool is_utf8(std::string_view text);
+// With U+FFFD for each byte that is no part of a character.
+std::string as_utf8(std::string_view bytes);
 
 }  // namespace sys
 }  // namespace paddock

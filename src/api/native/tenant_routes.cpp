@@ -50,10 +50,10 @@ json::object tenant_view(const model::Tenant& tenant) {
 Task<json::object> tenant_view_with_usage(const Call& call, std::string name) {
   json::object object = tenant_view(call.services.tenants.get(name));
   const control::Consumption used = co_await call.services.tenants.quotas().usage(name);
-  object["usage"] =
-      json::object{{"sandboxes", used.sandboxes},           {"memory_mib", used.memory_mib},
-                   {"storage_bytes", used.storage_bytes()}, {"disk_bytes", used.disk_bytes},
-                   {"saved_bytes", used.saved_bytes},       {"volume_bytes", used.volume_bytes}};
+  object["usage"] = json::object{{"sandboxes", used.sandboxes},           {"memory_mib", used.memory_mib},
+                                 {"storage_bytes", used.storage_bytes()}, {"disk_bytes", used.disk_bytes},
+                                 {"saved_bytes", used.saved_bytes},       {"volume_bytes", used.volume_bytes},
+                                 {"template_bytes", used.template_bytes}};
   co_return object;
 }
 

@@ -36,8 +36,8 @@ json::object without_cpu_feature(const char* leaf, std::size_t ecx_bit) {
 }
 
 // By the path that each is sent to, in order.
-json::object boot_requests(const model::Size& size, const RateLimits& limits) {
-  const auto drive = [&](const char* id, const char* file, bool read_only) {
+json::object boot_requests(const model::Size& size, std::size_t template_disks, const RateLimits& limits) {
+  const auto drive = [&](const std::string& id, const std::string& file, bool read_only) {
     return json::object{
         {"drive_id", id},
         {"path_on_host", file},
@@ -51,7 +51,7 @@ json::object boot_requests(const model::Size& size, const RateLimits& limits) {
   // Its keyboard controller only resets the CPU, and probing it for more would take most of the boot.
   const std::string kernel_arguments = fmt::format("{} reboot=k i8042.noaux i8042.nomux i8042.dumbkbd {}=1",
                                                    kCommonKernelArguments, model::kVsockVariable);
-  return {
+  json::object requests{
       // Without dirty pages a capture goes by what is resident, and misses what the host has swapped out.
       {"/machine-config",
        json::object{
@@ -62,8 +62,6 @@ json::object boot_requests(const model::Size& size, const RateLimits& limits) {
       {"/boot-source", json::object{{"kernel_image_path", kKernelInJail},
                                     {"initrd_path", kInitramfsInJail},
                                     {"boot_args", kernel_arguments}}},
-      {"/drives/template", drive("template", kTemplateInJail, true)},
-      {"/drives/scratch", drive("scratch", kScratchInJail, false)},
       {"/network-interfaces/net", json::object{{"iface_id", "net"},
                                                {"host_dev_name", jail::kTapName},
                                                {"guest_mac", model::kGuestMac},
@@ -71,8 +69,14 @@ json::object boot_requests(const model::Size& size, const RateLimits& limits) {
                                                {"tx_rate_limiter", network_limit}}},
       {"/vsock", json::object{{"guest_cid", 3}, {"uds_path", kVsockSocket}}},
       {"/balloon", json::object{{"amount_mib", 0}, {"deflate_on_oom", false}, {"free_page_reporting", true}}},
-      {"/actions", json::object{{"action_type", "InstanceStart"}}},
   };
+  for (std::size_t i = 0; i < template_disks; ++i) {
+    const std::string id = fmt::format("template{}", i);
+    requests["/drives/" + id] = drive(id, template_in_jail(i), true);
+  }
+  requests["/drives/scratch"] = drive("scratch", kScratchInJail, false);
+  requests["/actions"] = json::object{{"action_type", "InstanceStart"}};
+  return requests;
 }
 
 Task<> put_all(FirecrackerMachine& machine, const json::object& requests) {
@@ -105,7 +109,7 @@ FirecrackerEngine::FirecrackerEngine(Loop& loop, sys::Workers& workers, RateLimi
       limits_(limits),
       program_(find_firecracker()),
       fingerprint_(describe_build(program_.path) + describe_kvm() +
-                   json::serialize(boot_requests({}, limits))) {}
+                   json::serialize(boot_requests({}, 1, limits))) {}
 
 model::Fit FirecrackerEngine::fit() const {
   return {name(),
@@ -145,7 +149,7 @@ FirecrackerMachine::Parts FirecrackerEngine::launch(const MachineSpec& spec,
 Task<std::unique_ptr<Machine>> FirecrackerEngine::boot(MachineSpec spec, BootFiles files) {
   FirecrackerMachine::Parts parts = co_await workers_.run([&] { return launch(spec, files, {}, {}); });
   co_return co_await start(std::make_unique<FirecrackerMachine>(loop_, workers_, std::move(parts)),
-                           boot_requests(spec.size, limits_));
+                           boot_requests(spec.size, spec.template_disks.size(), limits_));
 }
 
 Task<std::unique_ptr<Machine>> FirecrackerEngine::restore(MachineSpec spec, const MemoryImage& image,

@@ -89,7 +89,7 @@ std::vector<std::string> command_line(const Layout& layout, const model::Size& s
     return fmt::format("throttling.{0}={1},throttling.{0}-max={2}", name, rate,
                        rate * RateLimits::kBurstSeconds);
   };
-  const auto disk = [&](const char* id, const fs::path& file, const std::string& settings) {
+  const auto disk = [&](const std::string& id, const fs::path& file, const std::string& settings) {
     // Left to itself, QEMU would evict the file from the host's page cache at every restore.
     option(
         "-drive",
@@ -99,7 +99,8 @@ std::vector<std::string> command_line(const Layout& layout, const model::Size& s
     // The jail only pretends to carry out the system call behind these two.
     option("-device", fmt::format("virtio-blk-device,drive={},discard=off,write-zeroes=off", id));
   };
-  disk("template", layout.template_disk, "read-only=on");
+  for (std::size_t i = 0; i < layout.template_disks.size(); ++i)
+    disk(fmt::format("template{}", i), layout.template_disks[i], "read-only=on");
   // When the host cannot take a write the VM stops, rather than let the guest carry on without it.
   disk("scratch", layout.scratch_disk,
        fmt::format("cache=writeback,werror=stop,rerror=stop,node-name={}", kScratchNode));

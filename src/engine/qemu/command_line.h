@@ -19,7 +19,7 @@ enum class Accelerator : std::uint8_t { emulation, kvm };
 // Where QEMU finds its files and descriptors, as it sees them.
 struct Layout {
   fs::path program;
-  fs::path template_disk;
+  std::vector<fs::path> template_disks;
   fs::path scratch_disk;
   std::optional<fs::path> memory;  // Without an image, it begins as zeros.
   std::optional<BootFiles> boot;   // Without these, QEMU waits to be loaded.

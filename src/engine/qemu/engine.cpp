@@ -31,9 +31,11 @@ fs::path locate_program() {
               kProgram);
 }
 
-Layout jailed_layout(const fs::path& program) {
+Layout jailed_layout(const fs::path& program, std::size_t disks) {
+  std::vector<fs::path> template_disks(disks);
+  for (std::size_t i = 0; i < disks; ++i) template_disks[i] = "/" + template_in_jail(i);
   return {.program = program,
-          .template_disk = fs::path("/") / kTemplateInJail,
+          .template_disks = std::move(template_disks),
           .scratch_disk = fs::path("/") / kScratchInJail,
           .memory = fmt::format("/proc/self/fd/{}", int{kMemoryFd}),
           .boot = std::nullopt,
@@ -53,7 +55,7 @@ QemuEngine::QemuEngine(Loop& loop, sys::Workers& workers, Accelerator accelerato
       fingerprint_(
           fmt::format("{} {} {} {}", describe_build(program_),
                       accelerator == Accelerator::kvm ? describe_kvm() : "", kernel_arguments(accelerator),
-                      fmt::join(command_line(jailed_layout(program_), {}, accelerator, limits), " "))) {}
+                      fmt::join(command_line(jailed_layout(program_, 1), {}, accelerator, limits), " "))) {}
 
 model::Fit QemuEngine::fit() const {
   const std::string banner = sys::run_program({program_, "--version"});
@@ -65,7 +67,7 @@ model::Fit QemuEngine::fit() const {
 QemuMachine::Parts QemuEngine::launch(const MachineSpec& spec, const sys::Fd& memory,
                                       const std::optional<BootFiles>& files, const sys::Fd& devices) const {
   using jail::Access;
-  Layout layout = jailed_layout(program_);
+  Layout layout = jailed_layout(program_, spec.template_disks.size());
   jail::Spec jail = jail_for(spec, files, qemu_syscalls());
   jail.tap = jail::Tap::as_next_descriptor;
   jail.run_folder_size = kMaxDeviceState;

@@ -1,0 +1,332 @@
+#include "control/templates.h"
+
+#include <ranges>
+
+#include "control/commons.h"
+#include "model/limits.h"
+#include "store/templates.h"
+#include "sys/ids.h"
+#include "sys/text.h"
+
+namespace paddock::control {
+namespace {
+
+constexpr std::size_t kMaxTemplates = 10'000;
+constexpr std::size_t kMaxReleases = 1000;  // Of one template, as is the next.
+constexpr std::size_t kMaxTags = 1000;
+
+Error missing(const char* resource, std::string_view which, std::string_view hint = "") {
+  return Error(ErrorKind::not_found, "there is no {} {}{}", resource, sys::quote(which), hint)
+      .with("resource", resource);
+}
+
+void validate_description(const std::optional<std::string>& description) {
+  if (description && description->size() > 4096)
+    throw Error(ErrorKind::invalid, "`description` may have at most 4096 bytes").with("field", "description");
+}
+
+void require_at_most(std::size_t count, std::size_t most, const char* what) {
+  if (count <= most) return;
+  throw Error(ErrorKind::quota_exceeded,
+              "there may be up to {} {} (`paddock template rm` and `prune` remove some)", most, what)
+      .with("quota", what);
+}
+
+}  // namespace
+
+void validate_template_name(const std::string& name) {
+  if (name.empty() || name.size() > 128 || !sys::is_word(name, "._-") || name != sys::to_lower(name) ||
+      !sys::is_word(name.substr(0, 1), "") || sys::is_id(name, "rel_")) {
+    throw Error(
+        ErrorKind::invalid,
+        "a template's name has 1 to 128 lower-case letters, digits, `.`, `_` and `-`, and begins with a "
+        "letter or a digit")
+        .with("field", "name");
+  }
+  if (model::built_in_named(name))
+    throw Error(ErrorKind::conflict, "the template {} is built in, and cannot be changed", name);
+}
+
+void validate_tag(const std::string& tag) {
+  if (model::parse_template_ref("any:" + tag)) return;
+  throw Error(ErrorKind::invalid,
+              "a tag has 1 to 128 letters, digits, `.`, `_` and `-`, and no `.` or `-` first")
+      .with("field", "tag");
+}
+
+Task<> Templates::start() {
+  const std::vector<model::Template> records = co_await store::all_templates(commons_.store);
+  for (const model::Template& record : records)
+    shelves_[record.tenant].templates[record.name].record = record;
+  const std::vector<model::Release> releases = co_await store::all_releases(commons_.store);
+  for (const model::Release& release : releases) {
+    shelves_[release.tenant].templates.at(release.name).releases[release.id] =
+        std::make_shared<const model::Release>(release);
+  }
+  const std::vector<model::PoolRule> rules = co_await store::all_pool_rules(commons_.store);
+  for (const model::PoolRule& rule : rules) shelves_[rule.tenant].pools[rule.id] = rule;
+}
+
+const Templates::Shelf& Templates::shelf_of(const std::string& tenant) const {
+  static const Shelf kEmpty;
+  const auto found = shelves_.find(tenant);
+  return found == shelves_.end() ? kEmpty : found->second;
+}
+
+const Templates::Entry& Templates::find(const std::string& tenant, const std::string& name) const {
+  if (model::built_in_named(name)) validate_template_name(name);
+  const auto& templates = shelf_of(tenant).templates;
+  const auto found = templates.find(name);
+  if (found == templates.end()) throw missing("template", name, " (`paddock template ls` lists them)");
+  return found->second;
+}
+
+model::TemplateSource Templates::choose(const std::string& tenant, const std::string& reference) const {
+  const std::optional<model::TemplateRef> ref = model::parse_template_ref(reference);
+  if (!ref) throw missing("template", reference);
+  if (const std::optional<std::string> built_in = model::built_in_named(ref->name)) {
+    const std::string digest = commons_.node.workshop().digest_of(*built_in).value_or("");
+    if (ref->digest.empty() ? ref->tag == "latest" : digest.starts_with(ref->digest)) return {*built_in};
+    throw missing("template", reference);
+  }
+  const Entry& entry = find(tenant, ref->name);
+  if (const auto tagged = entry.record.tags.find(ref->tag); tagged != entry.record.tags.end()) {
+    const ReleasePointer& release = entry.releases.at(tagged->second);
+    return {release->image, release};
+  }
+  for (const auto& [id, release] : entry.releases) {
+    if (!ref->digest.empty() && release->digest.starts_with(ref->digest)) return {release->image, release};
+  }
+  throw missing(
+      "template", reference,
+      entry.releases.empty() ? " (it has not been built)" : " (`paddock template ls` lists its tags)");
+}
+
+model::Size Templates::size_for(const model::TemplateSource& source, model::Resources asked) const {
+  for (const auto part :
+       {&model::Resources::vcpu, &model::Resources::memory_mib, &model::Resources::disk_mib}) {
+    if (source.release && !(asked.*part)) asked.*part = source.release->resources.*part;
+  }
+  return model::resolve_size(asked, commons_.settings.largest);
+}
+
+Templates::Entry Templates::new_entry(const std::string& tenant, const std::string& name) const {
+  validate_template_name(name);
+  require_at_most(shelf_of(tenant).templates.size() + 1, kMaxTemplates, "templates");
+  return {.record = {.tenant = tenant, .name = name, .created_at = sys::now()}};
+}
+
+Task<> Templates::commit(Entry entry, store::Changes changes) {
+  require_at_most(entry.record.tags.size(), kMaxTags, "tags");
+  require_at_most(entry.releases.size(), kMaxReleases, "releases");
+  const model::Template record = entry.record;
+  entry.record.updated_at = sys::now();
+  std::vector<ReleasePointer> removed;
+  if (shelf_of(record.tenant).templates.contains(record.name)) {
+    for (const auto& [id, release] : find(record.tenant, record.name).releases) {
+      if (entry.releases.contains(id)) continue;
+      store::remove_release(changes, *release);
+      removed.push_back(release);
+    }
+  }
+  store::put_template(changes, entry.record);
+  co_await commons_.store.commit(std::move(changes), store::Durability::disk);
+  shelves_[record.tenant].templates[record.name] = std::move(entry);
+  note_changes(removed);
+}
+
+void Templates::note_changes(const std::vector<ReleasePointer>& removed) {
+  apply_pools();
+  for (const ReleasePointer& release : removed) commons_.node.workshop().forget(release->image);
+  if (!removed.empty()) commons_.housekeeping.collect_soon();
+}
+
+Task<TemplateStatus> Templates::create(std::string tenant, std::string name,
+                                       std::optional<std::string> description) {
+  validate_description(description);
+  const auto guard = co_await locks_.lock(tenant, after(kLockPatience));
+  Entry entry = new_entry(tenant, name);
+  if (shelf_of(tenant).templates.contains(name))
+    throw Error(ErrorKind::conflict, "there is a template {} already", name).with("reason", "name_taken");
+  entry.record.description = std::move(description);
+  store::Changes changes;
+  co_await sys::shield(commit(std::move(entry), std::move(changes)));
+  co_return get(tenant, name);
+}
+
+Task<TemplateStatus> Templates::describe(std::string tenant, std::string name,
+                                         std::optional<std::string> description) {
+  validate_description(description);
+  const auto guard = co_await locks_.lock(tenant, after(kLockPatience));
+  Entry entry = find(tenant, name);
+  entry.record.description = std::move(description);
+  store::Changes changes;
+  co_await sys::shield(commit(std::move(entry), std::move(changes)));
+  co_return get(tenant, name);
+}
+
+Task<> Templates::remove(std::string tenant, std::string name) {
+  const auto guard = co_await locks_.lock(tenant, after(kLockPatience));
+  const Entry entry = find(tenant, name);
+  for (const auto& [id, rule] : shelf_of(tenant).pools) {
+    if (model::parse_template_ref(rule.template_ref).value().name == name) throw in_pool(rule);
+  }
+  store::Changes changes;
+  store::remove_template(changes, entry.record);
+  co_await commons_.store.commit(std::move(changes), store::Durability::disk);
+  shelves_[tenant].templates.erase(name);
+  const auto releases = entry.releases | std::views::values;
+  note_changes({releases.begin(), releases.end()});
+}
+
+TemplateStatus Templates::built_in_status(std::string_view name) const {
+  TemplateStatus status{.record = {.name = std::string(name)}};
+  if (const std::optional<std::string> digest = commons_.node.workshop().digest_of(status.record.name)) {
+    status.releases.push_back({.id = status.record.name, .name = status.record.name, .digest = *digest});
+    status.record.tags["latest"] = status.record.name;
+  }
+  return status;
+}
+
+TemplateStatus Templates::get(const std::string& tenant, const std::string& name) const {
+  if (const std::optional<std::string> built_in = model::built_in_named(name))
+    return built_in_status(*built_in);
+  const Entry& entry = find(tenant, name);
+  TemplateStatus status{entry.record};
+  for (const auto& [id, release] : entry.releases) status.releases.push_back(*release);
+  std::ranges::reverse(status.releases);
+  return status;
+}
+
+std::vector<std::string> Templates::names(const std::string& tenant) const {
+  const auto keys = shelf_of(tenant).templates | std::views::keys;
+  return {keys.begin(), keys.end()};
+}
+
+std::vector<TemplateStatus> Templates::list(const std::string& tenant, const std::string& after_name,
+                                            std::size_t limit) const {
+  std::vector<std::string> all = names(tenant);
+  all.insert(all.end(), model::kBuiltInTemplates.begin(), model::kBuiltInTemplates.end());
+  std::ranges::sort(all);
+  std::vector<TemplateStatus> listed;
+  for (const std::string& name : all) {
+    if (name > after_name && listed.size() < limit) listed.push_back(get(tenant, name));
+  }
+  return listed;
+}
+
+Templates::ReleasePointer Templates::find_release(const std::string& tenant, const std::string& which) const {
+  if (!sys::is_id(which, "rel_")) {
+    const model::TemplateSource source = choose(tenant, which);
+    if (!source.release) validate_template_name(source.image);
+    return source.release;
+  }
+  for (const auto& [name, entry] : shelf_of(tenant).templates) {
+    if (const auto found = entry.releases.find(which); found != entry.releases.end()) return found->second;
+  }
+  throw missing("release", which);
+}
+
+model::Release Templates::release(const std::string& tenant, const std::string& which) const {
+  return *find_release(tenant, which);
+}
+
+Templates::ReleasePointer Templates::find_release(const std::string& tenant, const std::string& name,
+                                                  const std::string& digest) const {
+  if (!shelf_of(tenant).templates.contains(name)) return nullptr;
+  for (const auto& [id, release] : find(tenant, name).releases) {
+    if (release->digest == digest) return release;
+  }
+  return nullptr;
+}
+
+Task<> Templates::publish(model::Release release, std::vector<std::string> tags, const Recorder& record) {
+  const std::string tenant = release.tenant;
+  const auto guard = co_await locks_.lock(tenant, after(kLockPatience));
+  const bool exists = shelf_of(tenant).templates.contains(release.name);
+  Entry entry = exists ? find(tenant, release.name) : new_entry(tenant, release.name);
+  store::Changes changes;
+  ReleasePointer published = find_release(tenant, release.name, release.digest);
+  if (!published) {
+    store::add_release(changes, release);
+    published = std::make_shared<const model::Release>(std::move(release));
+    entry.releases[published->id] = published;
+  }
+  for (const std::string& tag : tags) entry.record.tags[tag] = published->id;
+  record(*published, changes);
+  co_await sys::shield(commit(std::move(entry), std::move(changes)));
+}
+
+Task<> Templates::remove_release(std::string tenant, std::string which) {
+  const auto guard = co_await locks_.lock(tenant, after(kLockPatience));
+  const ReleasePointer release = find_release(tenant, which);
+  if (const model::PoolRule* rule = pool_of(*release)) throw in_pool(*rule);
+  Entry entry = find(tenant, release->name);
+  entry.releases.erase(release->id);
+  std::erase_if(entry.record.tags, [&](const auto& tag) { return tag.second == release->id; });
+  store::Changes changes;
+  co_await sys::shield(commit(std::move(entry), std::move(changes)));
+}
+
+Task<> Templates::set_tag(std::string tenant, std::string which, std::string tag) {
+  validate_tag(tag);
+  const auto guard = co_await locks_.lock(tenant, after(kLockPatience));
+  const ReleasePointer release = find_release(tenant, which);
+  Entry entry = find(tenant, release->name);
+  entry.record.tags[tag] = release->id;
+  store::Changes changes;
+  co_await sys::shield(commit(std::move(entry), std::move(changes)));
+}
+
+Task<> Templates::remove_tag(std::string tenant, std::string which, std::string tag) {
+  const auto guard = co_await locks_.lock(tenant, after(kLockPatience));
+  const ReleasePointer release = find_release(tenant, which);
+  Entry entry = find(tenant, release->name);
+  const auto found = entry.record.tags.find(tag);
+  if (found == entry.record.tags.end() || found->second != release->id)
+    throw missing("tag", tag, " on that release");
+  entry.record.tags.erase(found);
+  store::Changes changes;
+  co_await sys::shield(commit(std::move(entry), std::move(changes)));
+}
+
+Task<std::vector<model::Release>> Templates::prune(std::string tenant, bool dry_run) {
+  const auto guard = co_await locks_.lock(tenant, after(kLockPatience));
+  std::vector<model::Release> pruned;
+  for (const std::string& name : names(tenant)) {
+    Entry entry = find(tenant, name);
+    const auto tagged = entry.record.tags | std::views::values;
+    const std::size_t count = std::erase_if(entry.releases, [&](const auto& each) {
+      const bool is_spare = std::ranges::count(tagged, each.first) == 0 && pool_of(*each.second) == nullptr;
+      if (is_spare) pruned.push_back(*each.second);
+      return is_spare;
+    });
+    store::Changes changes;
+    if (count > 0 && !dry_run) co_await sys::shield(commit(std::move(entry), std::move(changes)));
+  }
+  if (dry_run) co_return pruned;
+  store::Changes changes;
+  store::remove_stages(changes, tenant);
+  co_await commons_.store.commit(std::move(changes), store::Durability::disk);
+  commons_.housekeeping.collect_soon();
+  co_return pruned;
+}
+
+Task<std::uint64_t> Templates::bytes_of(std::string tenant) const {
+  const std::vector<model::Stage> stages = co_await store::stages_of(commons_.store, tenant);
+  model::Stage all;
+  for (const model::Stage& stage : stages) all.parts.insert(stage.parts.begin(), stage.parts.end());
+  for (const auto& [name, entry] : shelf_of(tenant).templates) {
+    for (const auto& [id, release] : entry.releases)
+      all.parts.insert(release->stage.parts.begin(), release->stage.parts.end());
+  }
+  co_return all.size_bytes();
+}
+
+void Templates::forget_tenant(const std::string& tenant) {
+  shelves_.erase(tenant);
+  apply_pools();
+  commons_.housekeeping.collect_soon();
+}
+
+}  // namespace paddock::control

@@ -1,0 +1,29 @@
+#include "model/template.h"
+
+namespace paddock::model {
+
+std::optional<std::string> built_in_named(std::string_view name) {
+  if (name == "seed") return kBaseTemplate;
+  if (name == "code-runtime") return kInterpreterTemplate;
+  return std::ranges::count(kBuiltInTemplates, name) > 0 ? std::optional(std::string(name)) : std::nullopt;
+}
+
+std::uint64_t Stage::size_bytes() const {
+  std::uint64_t total = 0;
+  for (const auto& [part, bytes] : parts) total += bytes;
+  return total;
+}
+
+Needs needs_of(const std::string& tenant, const Stage& stage) {
+  return {.tenant = tenant,
+          .manifest = stage.steps ? std::optional(stage.steps->manifest) : std::nullopt,
+          .pins = {stage.image}};
+}
+
+Needs needs_of(const Release& release) {
+  Needs needs = needs_of(release.tenant, release.stage);
+  needs.spare_pin = release.image;
+  return needs;
+}
+
+}  // namespace paddock::model

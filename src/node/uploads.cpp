@@ -1,0 +1,95 @@
+#include "node/uploads.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "image/cache.h"
+#include "model/recipe.h"
+#include "sys/crypto.h"
+
+namespace paddock::node {
+namespace {
+
+// Gathers enough to be worth a thread's while.
+Task<> gather_piece(const model::ByteSource& bytes, std::string& piece) {
+  for (piece.clear(); piece.size() < 2 * kMiB;) {
+    const std::string more = co_await bytes();
+    if (more.empty()) break;
+    piece += more;
+  }
+}
+
+}  // namespace
+
+Task<> receive_file(sys::Workers& workers, fs::path path, model::ByteSource bytes, std::uint64_t most) {
+  const std::string key = path.filename();
+  const sys::Fd file = co_await workers.run([&] {
+    sys::make_private_directory(path.parent_path());
+    return sys::make_temporary_file(path.parent_path());
+  });
+  sys::Sha256 hash;
+  std::string piece;
+  const auto store = [&] {
+    sys::require_room(file, piece.size());
+    hash.add(piece);
+    sys::write_all(file.get(), piece, "an upload");
+  };
+  std::string next;
+  co_await gather_piece(bytes, next);
+  for (std::uint64_t total = 0; !next.empty();) {
+    total += next.size();
+    if (total > most) throw Error(ErrorKind::too_large, "there is room for {} MiB of uploads", most / kMiB);
+    piece.swap(next);
+    co_await sys::together(workers.run(store), gather_piece(bytes, next));
+  }
+  if (const std::string digest = "sha256:" + hash.finish_hex(); model::is_digest(key) && digest != key)
+    throw Error(ErrorKind::invalid, "the blob {} is damaged: its content has the digest {}", key, digest);
+  co_await workers.run([&] {
+    fs::permissions(sys::path_of(file), fs::perms(0444));  // For a jail under another uid.
+    fs::remove(path);
+    if (::linkat(AT_FDCWD, sys::path_of(file).c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) != 0 &&
+        errno != EEXIST)
+      sys::check(-1, "store an upload");
+  });
+}
+
+Uploads::Uploads(sys::Workers& workers, fs::path folder) : workers_(workers), folder_(std::move(folder)) {
+  fs::remove_all(folder_);
+}
+
+fs::path Uploads::folder_of(const std::string& tenant) const { return folder_ / tenant; }
+
+Task<> Uploads::put(const std::string& tenant, std::string key, model::ByteSource bytes, std::uint64_t most) {
+  const fs::path folder = folder_of(tenant);
+  const std::uint64_t used = co_await workers_.run([&] {
+    std::uint64_t total = 0;
+    std::error_code gone;
+    // A small file takes a block, and a name.
+    for (const fs::path& file : fs::directory_iterator(folder, gone)) {
+      const std::uint64_t size = fs::file_size(file, gone);
+      if (!gone && file.filename() != key) total += std::max(size, kMiB);
+    }
+    return total;
+  });
+  co_await receive_file(workers_, folder / key, std::move(bytes), most - std::min(most, used));
+}
+
+std::optional<fs::path> Uploads::find(const std::string& tenant, const std::string& key) const {
+  const fs::path file = folder_of(tenant) / key;
+  return image::Cache::touch(file) ? std::optional(file) : std::nullopt;
+}
+
+std::uint64_t Uploads::expire(Duration age, bool dry_run) const {
+  std::uint64_t bytes = 0;
+  std::error_code gone;
+  for (const auto& file : fs::recursive_directory_iterator(folder_, gone)) {
+    if (!file.is_regular_file(gone) || file.last_write_time(gone) > fs::file_time_type::clock::now() - age)
+      continue;
+    const std::uint64_t size = file.file_size(gone);
+    if (!gone) bytes += size;
+    if (!dry_run) fs::remove(file, gone);
+  }
+  return bytes;
+}
+
+}  // namespace paddock::node
