@@ -76,7 +76,7 @@ class LogReader {
       if (wants("commands")) co_await read_commands();
       if (wants("console")) co_await read_console();
     } catch (const Error& error) {
-      // The events of a deleted sandbox remain, and are all that a viewer may read.
+      // The events tell of a deletion, and are all that a viewer may read.
       const std::string_view code = error.detail("code");
       if (code != "not_found" && (code != "forbidden" || !options_.sources.empty())) throw;
     }

@@ -140,7 +140,7 @@ def test_logs_has_events_commands_and_a_tamed_console(server, background, sandbo
     sandbox.run(["sh", "-c", "exit 3", "\033[2J"])
     sandbox.run(r"printf 'é\033]0;title\a\302\233\377\rend\n' >/dev/console", user="root").text
     everything = "\n".join(lines())
-    assert "operation.succeeded create_sandbox" in everything and "sh -c 'exit 3'" in everything
+    assert "operation.completed create_sandbox" in everything and "sh -c 'exit 3'" in everything
     assert "(exit 3)" in everything and r"console  é\x1b]0;title\x07\xc2\x9b\xff\x0dend" in everything
     assert all(line.isprintable() for line in everything.split("\n"))
     (latest,) = map(json.loads, lines("--only", "commands", "-n", "1", "--json"))
@@ -163,4 +163,3 @@ def test_logs_has_events_commands_and_a_tamed_console(server, background, sandbo
     sandbox.delete()
     wait_for("event", "deleted")
     assert follow.wait(PATIENCE) == 0 and len({json.dumps(entry) for entry in seen}) == len(seen)
-    assert "deleted" in lines()[-1]

@@ -71,7 +71,7 @@ def test_every_byte_arrives_as_typed(terminal, shared_sandbox):
 def test_vim_edits_a_file(terminal, shared_sandbox):
     session = terminal("exec", "-it", shared_sandbox.id, "--", "vim", "notes")
     session.expect("notes.*New")
-    session.type("igrüß \x12=&lines\r\x03:wq\r")
+    session.type("igrüß \x12=&lines\r\x1b:wq\r")
     assert session.finish() == 0
     assert shared_sandbox.run("cat notes").text == "grüß 31"
 

@@ -93,7 +93,6 @@ constexpr auto kExamples = std::to_array<Example>({
     {"tenant rm", "paddock tenant rm research"},
     {"key ls", "paddock key ls --tenant research"},
     {"key revoke", R"sh(paddock key revoke "$key_id")sh"},
-    {"mcp", "paddock mcp"},
     {"env", R"sh(eval "$(paddock env)")sh"},
     {"doctor", "paddock doctor"},
     {"completion",
@@ -115,6 +114,7 @@ void add_examples_below(CLI::App& command, const std::string& path) {
   const bool borrows = lines.empty();
   for (CLI::App* subcommand : command.get_subcommands({})) {
     const std::string below = path + (path.empty() ? "" : " ") + subcommand->get_name();
+    if (subcommand->get_footer() == command.get_footer()) subcommand->footer(std::string());  // Inherited.
     add_examples_below(*subcommand, below);
     if (borrows) add_line(sys::split(examples_for(below), '\n')[0]);
   }

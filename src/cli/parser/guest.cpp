@@ -36,11 +36,12 @@ void add_guest_commands(CLI::App& app, Invocation& chosen) {
   const auto [copy_app, copy] =
       add_command<Copy>(app, "cp", "Copy files and folders into a sandbox, or out of one", chosen);
   copy_app.add_option("paths", copy.paths, "Sources, then the destination; in a sandbox, ID:PATH")
-      ->type_name("SRC... DST")
+      ->type_name("PATH")
       ->required()
       ->expected(2, -1);
   copy_app.add_option("-u,--user", copy.user, "The guest's account to read or write as (user)")
       ->type_name("NAME");
+  copy_app.add_flag("-r,--recursive")->description("The default");
   copy_app.footer(
       "If DST is a folder, SRC goes into it; otherwise SRC becomes DST. FOLDER/. is a folder's content,\n"
       "and - is stdin or stdout. A path in a sandbox is absolute, or in the user's home.");
