@@ -1,6 +1,8 @@
 // `logs`: what has happened to a sandbox, and in it.
 #include <fmt/ranges.h>
 
+#include <list>
+
 #include "cli/commands.h"
 #include "cli/lifecycle.h"
 #include "cli/output.h"
@@ -135,8 +137,7 @@ class LogReader {
   }
 
   void flush() {
-    std::ranges::stable_sort(entries_, {},
-                             [](const Entry& entry) { return std::pair(entry.time.empty(), entry.time); });
+    entries_.sort([](const Entry& a, const Entry& b) { return !a.time.empty() && (b.time.empty() || a.time < b.time); });
     std::string lines;
     for (const auto& [time, source, text, details] : std::exchange(entries_, {})) {
       if (options_.json) {
@@ -155,7 +156,7 @@ class LogReader {
   ApiClient& api_;
   const Logs& options_;
   std::string path_;
-  std::vector<Entry> entries_;
+  std::list<Entry> entries_;
   std::string last_event_time_;
   std::map<std::string, std::string> command_states_;
   std::string console_;

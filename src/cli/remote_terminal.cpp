@@ -169,7 +169,7 @@ Task<> RemoteTerminal::read_keys() {
     const std::string keys = co_await context_.read(STDIN_FILENO);
     if (keys.empty()) break;
     if (is_typed) {
-      if (!take_keys(keys)) co_return;
+      if (!std::ranges::all_of(keys, std::bind_front(&RemoteTerminal::take_key, this))) co_return;
     } else {
       unsent_keys_ += keys;
       is_at_line_start_ = keys.ends_with('\n');
@@ -182,14 +182,12 @@ Task<> RemoteTerminal::read_keys() {
 }
 
 // False after "~." at the start of a line, which is the way out of a guest that does not answer, as in ssh.
-bool RemoteTerminal::take_keys(std::string_view keys) {
-  for (const char key : keys) {
+bool RemoteTerminal::take_key(char key) {
     const bool follows_tilde = std::exchange(holds_tilde_, is_at_line_start_ && key == '~');
     is_at_line_start_ = key == '\r' || key == '\n';
     if (follows_tilde && key == '.') return false;
     if (follows_tilde && key != '~') unsent_keys_ += '~';
     if (!holds_tilde_) unsent_keys_ += key;
-  }
   return true;
 }
 

@@ -25,7 +25,7 @@ class RemoteTerminal {
   Task<> wait_until_attached();
   void detach();
   Task<> read_keys();
-  bool take_keys(std::string_view keys);
+  bool take_key(char key);
   Task<> hang_up();
 
   Context& context_;

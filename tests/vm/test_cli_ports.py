@@ -7,13 +7,14 @@ import json
 import random
 import signal
 import socket
+import subprocess
 import urllib.parse
 
 import pytest
 
 from conftest import NO_POOL
 from guest_ports import DIGEST, ECHO, FLOOD, UNUSED, WEB, Site, start_servers
-from harness import PATIENCE
+from harness import PATIENCE, Home
 
 
 @pytest.fixture(scope="module")
@@ -163,3 +164,26 @@ def test_logs_has_events_commands_and_a_tamed_console(server, background, sandbo
     sandbox.delete()
     wait_for("event", "deleted")
     assert follow.wait(PATIENCE) == 0 and len({json.dumps(entry) for entry in seen}) == len(seen)
+
+
+def test_copies_terminals_and_forwarding_work_over_tls(own_server, tmp_path):
+    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    request = (
+        "openssl req -x509 -newkey ed25519 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost"
+    )
+    subprocess.run([*request.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    server = own_server(f'{NO_POOL}tls.certificate = "{certificate}"\ntls.key = "{key}"\n')
+    url = "https://localhost:" + server.url.rpartition(":")[2]
+    env = {"PADDOCK_URL": url, "PADDOCK_API_KEY": server.key, "SSL_CERT_FILE": str(certificate)}
+    client = Home(tmp_path / "client", env=env)
+    server.address = url.removeprefix("https://")
+    sandbox = start_servers(server.create())
+    data = random.Random(2).randbytes(3_000_000)
+    assert client.cli("cp", "-", f"{sandbox.id}:file", input=data).stderr == ""
+    assert client.cli("cp", f"{sandbox.id}:file", "-").stdout == data
+    assert client.cli("exec", "-t", sandbox.id, "wc", "-c", "file").stdout == b"3000000 file\r\n"
+    with client.popen("forward", sandbox.id, f"0:{DIGEST}") as forward:
+        try:
+            assert exchange(next_address(forward), data) == hashlib.sha256(data).hexdigest().encode()
+        finally:
+            forward.kill()

@@ -33,10 +33,6 @@ def shell(terminal, shared_sandbox):
     return opened
 
 
-def commands_running(sandbox):
-    return sandbox.server.call("GET", sandbox.path + "/processes")["data"]
-
-
 def test_the_size_is_right_from_the_start_and_follows_the_window(terminal, shared_sandbox):
     script = "trap 'stty size' WINCH; stty size; until read -t 0.1; do :; done; exit 7"
     session = terminal("exec", "-it", shared_sandbox.id, "--", "bash", "-c", script)
@@ -95,7 +91,7 @@ def test_tmux_follows_the_window_and_outlives_the_terminal(terminal, shared_sand
 
 @pytest.mark.parametrize("number, code", [(signal.SIGTERM, 143), (signal.SIGUSR1, -signal.SIGUSR1)])
 def test_a_signal_leaves_the_terminal_as_it_was(terminal, shared_sandbox, number, code):
-    session = terminal("exec", "-it", shared_sandbox.id, "--", "sh", "-c", "echo ready; sleep 3")
+    session = terminal("exec", "-it", shared_sandbox.id, "--", "sh", "-c", "echo ready; sleep 1000")
     session.expect("ready")
     assert session.is_raw()
     session.process.send_signal(number)
@@ -112,9 +108,11 @@ def test_the_terminal_is_raw_again_after_a_stop(shell):
 
 
 def test_tilde_dot_hangs_up(shell, shared_sandbox):
-    shell.type("\r~.")
+    shell.type("echo pid$$\r")
+    pid = int(shell.expect(r"pid(\d+)\r")[1])
+    shell.type("~.")
     assert shell.finish() == 129
-    wait_until(lambda: not commands_running(shared_sandbox), "the shell to end")
+    wait_until(lambda: shared_sandbox.run(f"kill -0 {pid}").stderr, "the shell to end")
 
 
 def test_a_command_that_cannot_start_says_why(terminal, shared_sandbox):

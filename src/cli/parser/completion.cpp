@@ -56,7 +56,7 @@ complete -c paddock -f -a '(__paddock_complete)'
 // What fits as an option's value, as its name or the name of its type tells.
 void offer_values(const CLI::Option& option, Complete& result) {
   const std::string type = option.get_type_name();
-  const std::string name = option.get_single_name();
+  const std::string& name = option.get_single_name();
   if (const std::size_t brace = type.find('{'); brace != std::string::npos) {
     const std::string members = type.substr(brace + 1, type.find('}') - brace - 1);
     for (const std::string_view member : sys::split(members, ',')) result.choices.emplace_back(member, "");
