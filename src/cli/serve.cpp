@@ -7,6 +7,7 @@
 #include "sys/ip.h"
 #include "sys/log.h"
 #include "sys/socket.h"
+#include "sys/text.h"
 
 namespace paddock::cli {
 namespace {
@@ -39,6 +40,20 @@ control::IngressSettings ingress_for(const Config& config, const sys::TcpListene
           .is_https = origin.is_https,
           .port = origin.port == (origin.is_https ? "443" : "80") ? "" : origin.port,
           .allows_public = config.allows_public_ports.value_or(is_local)};
+}
+
+// As a browser would name them.
+std::vector<std::string> own_origins(const Config& config, const sys::TcpListener& listener) {
+  std::vector<std::string> origins;
+  if (!config.public_url.empty()) {
+    const std::string& url = config.public_url;
+    origins.push_back(sys::to_lower(url.substr(0, url.find_last_not_of('/') + 1)));
+  }
+  if (listener.loopback) {
+    origins.push_back("http://" + listener.address);
+    origins.push_back("http://localhost" + listener.address.substr(listener.address.rfind(':')));
+  }
+  return origins;
 }
 
 // It blocks.
@@ -114,6 +129,7 @@ Task<int> execute(Context& context, Serve options) {
   if (!tls && !listener.loopback)
     log::warning("keys cross the network in the clear unless a proxy adds TLS (see `tls.certificate`)");
   stack.set_ingress(ingress_for(config, listener));
+  stack.set_origins(own_origins(config, listener));
   co_await sys::finally(serve_until_stopped(context, stack, std::move(listener),
                                             reread_certificate(config, platform.workers, stack.http())),
                         stack.stop());

@@ -30,7 +30,8 @@ Stack::Stack(Loop& loop, const Config& config, Platform& platform)
       node_(loop, *platform.choice.engine, platform.workers, platform.settings),
       services_(loop, platform.workers, store_, node_, config.control),
       api_(services_),
-      ingress_(services_, api_),
+      mcp_(loop, services_, api_),
+      ingress_(services_, mcp_),
       http_(loop, ingress_) {}
 
 Task<> Stack::start(std::string api_key) {
@@ -41,6 +42,7 @@ Task<> Stack::start(std::string api_key) {
 
 Task<> Stack::stop() {
   co_await http_.stop();
+  co_await mcp_.stop();
   co_await services_.stop();
   co_await node_.stop();
 }

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "api/ingress/ingress.h"
+#include "api/mcp/endpoint.h"
 #include "api/native/api.h"
 #include "cli/context.h"
 #include "node/engine_choice.h"
@@ -38,6 +39,7 @@ class Stack {
 
   http::Server& http() { return http_; }
   void set_ingress(control::IngressSettings settings) { services_.ports.settings = std::move(settings); }
+  void set_origins(std::vector<std::string> origins) { mcp_.set_origins(std::move(origins)); }
 
  private:
   std::unique_ptr<store::Database> database_;
@@ -45,6 +47,7 @@ class Stack {
   node::LocalNode node_;
   control::Services services_;
   api::native::Api api_;
+  api::mcp::Endpoint mcp_;
   api::ingress::Ingress ingress_;
   http::Server http_;
 };
