@@ -149,6 +149,21 @@ def test_calls_overlap_and_a_cancelled_one_kills_its_command(each_way):
     assert "released" in text_of(each_way.finish(kept))
 
 
+def test_a_tenants_calls_in_progress_are_bounded(server, model):
+    headers = {"paddock-workspace": "shared"}
+    arguments = {"sandbox_id": model.id, "command": "sleep 600", "timeout_seconds": 600}
+    body = rpc("tools/call", name="run_command", arguments=arguments, padding="x" * (LIMIT - 1000))
+    calls = [server.send("POST", "/mcp", body, headers) for _ in range(16)]
+    assert [response.status for _, response in calls] == [200] * 15 + [429]
+    for connection, response in calls:
+        response.close()
+        connection.close()
+    # Some are cancelled before their command has started.
+    wait_until(lambda: model.sh("cat /proc/[0-9]*/comm 2>&- | grep -c sleep || true") == "0", "the kills")
+    body["params"]["arguments"]["command"] = "true"
+    assert b"Exit code 0" in server.send("POST", "/mcp", body, headers)[1].read()
+
+
 def test_a_timeout_keeps_the_output_and_a_long_call_reports_progress(model):
     result = model.call("run_command", command="echo $COLOUR; sleep 600", timeout_seconds=6)
     assert re.fullmatch(r"Timed out after 6 s.*\n--- stdout ---\ngreen\n", text_of(result, is_error=True))
@@ -381,6 +396,10 @@ def test_bad_lines_over_stdio(server):
         (rpc("ping", id=1.5), (None, -32600)),
         ({"id": 2, "method": "ping"}, (2, -32600)),
         (rpc("tools/call", 3, name="write_file", arguments={"content": "x" * LIMIT}), (3, -32600)),
+        (
+            {"method": "ping", "params": {"id": "x" * 3 * LIMIT}, "jsonrpc": "2.0", "id": "end"},
+            ("end", -32600),
+        ),
         (rpc("tools/call", 4, name="read_file", arguments=[]), (4, -32602)),
         (rpc("initialize", "last", protocolVersion="2025-03-26"), ("last", None)),
     ]

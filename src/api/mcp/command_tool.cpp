@@ -1,6 +1,6 @@
-#include <fmt/ranges.h>
-
 #include <set>
+
+#include <fmt/ranges.h>
 
 #include "api/mcp/text.h"
 #include "api/mcp/tools.h"
@@ -53,6 +53,7 @@ class Execution {
     ToolResult result{.text = describe_end(), .is_error = field_of(exit_, "exit_code") != json::value(0)};
     result.text += co_await describe_output("stdout", stdout_);
     result.text += co_await describe_output("stderr", stderr_);
+    if (exit_.is_null()) co_return result;
     result.text +=
         co_await describe_egress("deny", "Blocked by the network policy, which only the user can change");
     // Many programs show only the status of a 502, and not the cause in its body.

@@ -13,6 +13,11 @@ namespace paddock::api::mcp {
 
 namespace {
 
+// A call counts against its tenant's limits only while one of its own requests is open, so this bounds the
+// rest.
+constexpr std::size_t kMostBytesInProgress = 64 * kMiB;
+constexpr std::size_t kBytesOfACall = 128 * kKiB;
+
 Task<http::Response> read_message(const native::Call& call) {
   if (!call.request.headers.lists("content-type", "application/json"))
     throw Error(ErrorKind::wrong_media_type, "the body needs `Content-Type: application/json`");
@@ -94,8 +99,7 @@ Task<http::Response> Endpoint::admit_and_answer(http::Request& request) {
     if (request.method != "POST")
       co_return refusal_of(Error(ErrorKind::wrong_method, "/mcp takes POST: it keeps no stream or session"));
     const http::Response carrier = co_await native::answer_with_key(kRoute, call);
-    response = answer(request, call.caller.key_id, std::string(call.bearer_token().value()),
-                      Message::parse(carrier.body));
+    response = answer(request, call.caller, std::string(call.bearer_token().value()), carrier.body);
   } catch (const Error& error) {
     response = refusal_of(error);
   }
@@ -105,13 +109,14 @@ Task<http::Response> Endpoint::admit_and_answer(http::Request& request) {
   co_return response;
 }
 
-http::Response Endpoint::answer(const http::Request& request, const std::string& key_id, std::string api_key,
-                                Message message) {
+http::Response Endpoint::answer(const http::Request& request, const control::Caller& caller,
+                                std::string api_key, std::string_view text) {
   const GrantHeaders grant(request.headers);
+  Message message = Message::parse(text);
   if (message.fault) return native::json_response(400, *message.fault);
   // A session is only a name, which tells whose request a cancellation means.
   const std::string session(request.headers.find("mcp-session-id").value_or(""));
-  const std::string client = key_id + "\n" + session;
+  const std::string client = caller.key_id + "\n" + session;
   if (message.id.is_null()) {
     if (!session.empty()) calls_.cancel(client, message.cancelled_id());
     return {.status = 202};
@@ -131,12 +136,24 @@ http::Response Endpoint::answer(const http::Request& request, const std::string&
   response.headers.add("content-type", std::string(http::kEventStreamType));
   response.headers.add("cache-control", "no-cache");
   response.headers.add("x-accel-buffering", "no");
-  response.stream = [this, client, source,
+  response.stream = [this, client, source, reservation = reserve(caller.tenant, text.size()),
                      message = std::move(message)](const http::BodyWriter& write) mutable {
     return calls_.run(client, std::move(message), source,
                       [&write](json::value outgoing) { return send_event(write, std::move(outgoing)); });
   };
   return response;
+}
+
+std::shared_ptr<void> Endpoint::reserve(const std::string& tenant, std::size_t message_bytes) {
+  const std::size_t bytes = kBytesOfACall + message_bytes;
+  const auto entry = reserved_bytes_.try_emplace(tenant).first;
+  if (entry->second + bytes > kMostBytesInProgress)
+    throw Error(ErrorKind::rate_limited, "the tenant {} has too many tool calls in progress", tenant);
+  entry->second += bytes;
+  return {this, [this, entry, bytes](void*) {
+            entry->second -= bytes;
+            if (entry->second == 0) reserved_bytes_.erase(entry);
+          }};
 }
 
 std::unique_ptr<http::Client> Endpoint::connect() {

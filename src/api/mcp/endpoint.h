@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -7,8 +8,9 @@
 #include "http/server.h"
 
 namespace paddock::control {
+struct Caller;
 struct Services;
-}
+}  // namespace paddock::control
 
 namespace paddock::api::mcp {
 
@@ -28,8 +30,10 @@ class Endpoint final : public http::Handler {
 
  private:
   Task<http::Response> admit_and_answer(http::Request& request);
-  http::Response answer(const http::Request& request, const std::string& key_id, std::string api_key,
-                        Message message);
+  http::Response answer(const http::Request& request, const control::Caller& caller, std::string api_key,
+                        std::string_view text);
+  // Until it is destroyed. Throws if the tenant has too much in progress.
+  std::shared_ptr<void> reserve(const std::string& tenant, std::size_t message_bytes);
   std::unique_ptr<http::Client> connect();
 
   Loop& loop_;
@@ -38,6 +42,7 @@ class Endpoint final : public http::Handler {
   // Tools reach the native API over socket pairs, so they are clients like any other.
   http::Server inner_;
   std::vector<std::string> origins_;
+  std::map<std::string, std::size_t> reserved_bytes_;  // By tenant.
   Calls calls_;
 };
 

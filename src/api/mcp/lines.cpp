@@ -7,6 +7,19 @@ namespace paddock::api::mcp {
 namespace {
 
 constexpr std::size_t kMostCalls = 64;
+constexpr std::size_t kEndBytes = 1024;
+
+// Of a message whose middle has been dropped. Without its id a client would wait for ever. The Python SDK
+// puts that before `params`, and the TypeScript one last.
+json::value id_at_either_end(std::string_view line) {
+  const std::string_view head = line.substr(0, std::min(line.find(R"("params")"), kEndBytes));
+  const json::value first = Message::parse(fmt::format(R"({}"params":null}})", head)).id;
+  const std::string_view tail = line.substr(line.size() - kEndBytes);
+  const std::size_t last = tail.rfind(R"("id")");
+  return first.is_null() && last != std::string_view::npos
+             ? Message::parse(fmt::format("{{{}", tail.substr(last))).id
+             : first;
+}
 
 class LineServer {
  public:
@@ -22,8 +35,11 @@ class LineServer {
       more = !bytes.empty();
       const std::vector<std::string_view> parts = sys::split(bytes, '\n');
       for (std::size_t i = 0; i < parts.size(); ++i) {
-        is_too_long_ = is_too_long_ || line_.size() + parts[i].size() > kMaxMessage;
-        if (!is_too_long_) line_ += parts[i];
+        line_ += parts[i];
+        if (line_.size() > kMaxMessage) {
+          is_too_long_ = true;
+          line_.erase(kEndBytes, line_.size() - 2 * kEndBytes);
+        }
         if (i + 1 < parts.size() || !more) co_await end_line();
       }
     }
@@ -33,18 +49,12 @@ class LineServer {
     const std::string line = std::exchange(line_, {});
     json::value answer;
     if (std::exchange(is_too_long_, false)) {
-      answer = rpc_error(leading_id(line), RpcCode::invalid_request,
+      answer = rpc_error(id_at_either_end(line), RpcCode::invalid_request,
                          fmt::format("a message may have at most {} bytes", kMaxMessage));
     } else if (!sys::trim(line).empty()) {
       answer = take(Message::parse(line));
     }
     co_await send(std::move(answer));
-  }
-
-  // Without its id a client would wait for ever. The official ones put that before `params`.
-  static json::value leading_id(std::string_view line) {
-    const std::string_view head = line.substr(0, 1024);
-    return Message::parse(std::string(head.substr(0, head.find("\"params\""))) + "\"params\":null}").id;
   }
 
   // Returns the answer, if there is one yet.
