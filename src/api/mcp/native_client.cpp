@@ -36,7 +36,8 @@ Task<std::unique_ptr<http::Client>> NativeClient::begin(const http::ClientReques
   for (const Deadline last_try = after(kRateLimitPatience);;) {
     std::unique_ptr<http::Client> connection = std::move(idle_);
     if (!connection || Clock::now() > idle_until_) connection = access_.connect();
-    const http::ClientRequest attempt = request;  // A streamed body begins anew with each copy.
+    // A streamed body begins anew with each copy.
+    const http::ClientRequest attempt = request;  // NOLINT(performance-unnecessary-copy-initialization)
     head = co_await connection->send(attempt, after(kAnswerPatience));
     if (head.status < 300) co_return connection;
     const std::string body = co_await connection->read_all(after(kAnswerPatience));

@@ -49,7 +49,7 @@ json::object introduction() {
   return result;
 }
 
-json::array stateless_versions() { return json::array(1, json::value(kStatelessVersion)); }
+json::value stateless_versions() { return sys::to_json(std::vector{kStatelessVersion}); }
 
 json::object cacheable(json::object result) {
   result["cacheScope"] = "private";
