@@ -29,10 +29,7 @@ class McpSession {
     if (options_.workspace)
       throw Error(ErrorKind::failed_precondition,
                   "--workspace needs a server (start one with `paddock serve`)");
-    const std::function<Task<>(ApiClient&)> lend = [this](ApiClient& api) {
-      return lend_until_cancelled(api);
-    };
-    co_await sys::race(converse(), with_private_server(context_, lend));
+    co_await sys::race(converse(), serve_alone());
   }
 
   int exit_code() const { return signal_ ? 128 + *signal_ : 0; }
@@ -47,6 +44,13 @@ class McpSession {
     access_ = {.connect = [&api] { return api.take_connection(); },
                .api_key = authorization.substr(authorization.find(' ') + 1)};
     ready_.notify();
+  }
+
+  Task<> serve_alone() {
+    PrivateServer server(context_);
+    co_await server.prepare();
+    const PrivateServer::Work work = [this](ApiClient& api) { return lend_until_cancelled(api); };
+    co_await server.run(work);
   }
 
   Task<> lend_until_cancelled(ApiClient& api) {

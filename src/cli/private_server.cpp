@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "cli/requirements.h"
-#include "cli/stack.h"
 #include "sys/ids.h"
 #include "sys/socket.h"
 
@@ -11,30 +10,48 @@ namespace paddock::cli {
 
 namespace {
 
-// A private server's state. It goes with this object, or with the next one.
-class PrivateFolder {
- public:
-  explicit PrivateFolder(const fs::path& runs)
-      : folder_(runs / sys::random_hex(8)), lock_(sys::FileLock::try_acquire(path() / "lock")) {
-    for (const fs::path& other : fs::directory_iterator(runs)) remove_if_abandoned(other);
-    sys::make_private_directory(path() / "machines");
+Config private_config(const Paths& paths) {
+  Config config = Config::load(paths);
+  config.node.pool_size = 0;
+  config.node.sandboxes_die_with_server = true;
+  require_usable_host(paths);
+  return config;
+}
+
+// A run makes its machines' folder only once it holds its lock, and its VMMs die with it.
+void remove_if_abandoned(const fs::path& folder) {
+  std::error_code ignored;
+  if (fs::exists(folder / "machines", ignored) && !sys::FileLock::is_held(folder / "lock"))
+    fs::remove_all(folder, ignored);
+}
+
+}  // namespace
+
+PrivateServer::PrivateServer(Context& context)
+    : context_(context),
+      config_(private_config(context.paths)),
+      folder_(context.paths.home / "runs" / sys::random_hex(8)),
+      lock_(sys::FileLock::try_acquire(folder_.path() / "lock")) {
+  for (const fs::path& other : fs::directory_iterator(folder_.path().parent_path()))
+    remove_if_abandoned(other);
+  sys::make_private_directory(folder_.path() / "machines");
+}
+
+Task<> PrivateServer::prepare() {
+  co_await platform_.discover(context_, config_, folder_.path());
+  // A script's stderr is the command's, so it is told only when this is news.
+  if (platform_.fell_back_to_emulation() && (platform_.choice.is_new || ::isatty(STDERR_FILENO) == 1)) {
+    tell(fmt::format("emulating the CPU, which is slow and a weaker boundary (see `paddock doctor`); {}",
+                     platform_.choice.passed_over.back()));
   }
-  const fs::path& path() const { return folder_.path(); }
+}
 
- private:
-  // A run makes its machines' folder only once it holds its lock, and its VMM dies with it.
-  static void remove_if_abandoned(const fs::path& folder) {
-    std::error_code ignored;
-    if (fs::exists(folder / "machines", ignored) && !sys::FileLock::is_held(folder / "lock")) {
-      fs::remove_all(folder, ignored);
-    }
-  }
+Task<> PrivateServer::run(const Work& work) {
+  Stack stack(context_.loop, config_, platform_);
+  co_await sys::finally(start_and_work(stack, work), stack.stop());
+}
 
-  sys::TemporaryFolder folder_;
-  std::optional<sys::FileLock> lock_;
-};
-
-Task<> start_and_work(Context& context, Stack& stack, const std::function<Task<>(ApiClient&)>& work) {
+Task<> PrivateServer::start_and_work(Stack& stack, const Work& work) {
   const std::string key = control::Keys::generate();
   co_await stack.start(key);
   const ApiClient::Connector connect = [&stack] {
@@ -42,27 +59,8 @@ Task<> start_and_work(Context& context, Stack& stack, const std::function<Task<>
     stack.http().serve(std::move(theirs));
     return std::move(ours);
   };
-  ApiClient api(context.loop, connect, key);
+  ApiClient api(context_.loop, connect, key);
   co_await work(api);
-}
-
-}  // namespace
-
-Task<> with_private_server(Context& context, const std::function<Task<>(ApiClient&)>& work) {
-  Config config = Config::load(context.paths);
-  config.node.pool_size = 0;
-  config.node.sandboxes_die_with_server = true;
-  require_usable_host(context.paths);
-  const PrivateFolder folder(context.paths.home / "runs");
-  Platform platform;
-  co_await platform.discover(context, config, folder.path());
-  // A script's stderr is the command's, so it is told only when this is news.
-  if (platform.fell_back_to_emulation() && (platform.choice.is_new || ::isatty(STDERR_FILENO) == 1)) {
-    tell(fmt::format("emulating the CPU, which is slow and a weaker boundary (see `paddock doctor`); {}",
-                     platform.choice.passed_over.back()));
-  }
-  Stack stack(context.loop, config, platform);
-  co_await sys::finally(start_and_work(context, stack, work), stack.stop());
 }
 
 }  // namespace paddock::cli

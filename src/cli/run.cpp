@@ -1,39 +1,12 @@
 #include "cli/commands.h"
 #include "cli/lifecycle.h"
 #include "cli/policy.h"
+#include "cli/private_server.h"
 #include "cli/remote_command.h"
 #include "cli/remote_terminal.h"
-#include "cli/requirements.h"
-#include "cli/stack.h"
-#include "sys/ids.h"
-#include "sys/socket.h"
 
 namespace paddock::cli {
 namespace {
-
-// The state of a server that lives for one command. It goes with this object, or with the next run's.
-class RunFolder {
- public:
-  explicit RunFolder(const fs::path& runs)
-      : folder_(runs / sys::random_hex(8)), lock_(sys::FileLock::try_acquire(path() / "lock")) {
-    for (const fs::path& other : fs::directory_iterator(runs)) remove_if_abandoned(other);
-    sys::make_private_directory(path() / "machines");
-  }
-
-  const fs::path& path() const { return folder_.path(); }
-
- private:
-  // A run makes its machines' folder only once it holds its lock, and its VMM dies with it.
-  static void remove_if_abandoned(const fs::path& folder) {
-    std::error_code ignored;
-    if (fs::exists(folder / "machines", ignored) && !sys::FileLock::is_held(folder / "lock")) {
-      fs::remove_all(folder, ignored);
-    }
-  }
-
-  sys::TemporaryFolder folder_;
-  std::optional<sys::FileLock> lock_;
-};
 
 Task<int> run_command(Context& context, ApiClient& api, std::string sandbox_id,
                       const CommandOptions& options) {
@@ -73,39 +46,16 @@ Task<> run_through(Context& context, ApiClient& api, const Run& options, int& co
   co_await sys::finally(create_and_run(context, api, sandbox, options, code), sandbox.discard());
 }
 
-Task<> run_on(Context& context, Stack& stack, const Run& options, int& code) {
-  const std::string key = control::Keys::generate();
-  co_await stack.start(key);
-  const ApiClient::Connector connect = [&stack] {
-    auto [ours, theirs] = sys::make_socket_pair();
-    stack.http().serve(std::move(theirs));
-    return std::move(ours);
-  };
-  ApiClient api(context.loop, connect, key);
-  co_await run_through(context, api, options, code);
-}
-
 // Without a server, a private one runs inside this process, so there is one path for both cases.
 Task<> run_alone(Context& context, const Run& options, int& code) {
-  Config config = Config::load(context.paths);
-  config.node.pool_size = 0;
-  config.node.sandboxes_die_with_server = true;
-  require_usable_host(context.paths);
-  const RunFolder folder(context.paths.home / "runs");
-  Platform platform;
-  const std::optional<int> signal =
-      co_await until_signal(context, platform.discover(context, config, folder.path()));
+  PrivateServer server(context);
+  const std::optional<int> signal = co_await until_signal(context, server.prepare());
   if (signal) {
     code = 128 + *signal;
     co_return;
   }
-  // A script's stderr is the command's, so it is told only when this is news.
-  if (platform.fell_back_to_emulation() && (platform.choice.is_new || ::isatty(STDERR_FILENO) == 1)) {
-    tell(fmt::format("emulating the CPU, which is slow and a weaker boundary (see `paddock doctor`); {}",
-                     platform.choice.passed_over.back()));
-  }
-  Stack stack(context.loop, config, platform);
-  co_await sys::finally(run_on(context, stack, options, code), stack.stop());
+  const PrivateServer::Work work = [&](ApiClient& api) { return run_through(context, api, options, code); };
+  co_await server.run(work);
 }
 
 }  // namespace
