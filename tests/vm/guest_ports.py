@@ -3,13 +3,14 @@
 import base64
 import http.client
 import json
+import socket
 import urllib.parse
 
 from harness import PATIENCE, Answer
 from real_clients import python_program
 from web_sockets import WebSocket
 
-WEB, ECHO, DIGEST, FLOOD, UNUSED = 8000, 9000, 9001, 9002, 9999
+WEB, ECHO, DIGEST, FLOOD, SLOW, UNUSED = 8000, 9000, 9001, 9002, 9003, 9999
 
 
 def start_servers(sandbox):
@@ -81,6 +82,20 @@ def proxy_of(sandbox, port=WEB, kind="port", protocol="http"):
     return site
 
 
+def connect(sandbox, port, early=b""):
+    """A raw connection. `early` is sent with the request."""
+    host, _, api_port = sandbox.server.address.rpartition(":")
+    tcp = socket.create_connection((host, int(api_port)), PATIENCE)
+    request = f"POST {sandbox.path}/ports/{port}/connect HTTP/1.1\r\nhost: {host}\r\n"
+    request += f"authorization: Bearer {sandbox.server.key}\r\nconnection: upgrade\r\nupgrade: tcp\r\n\r\n"
+    tcp.sendall(request.encode() + early)
+    head = b""
+    while not head.endswith(b"\r\n\r\n") and (byte := tcp.recv(1)):
+        head += byte
+    assert head.startswith(b"HTTP/1.1 101 "), head
+    return tcp
+
+
 def share(sandbox, port=WEB, **body):
     link = sandbox.server.call("POST", f"{sandbox.path}/ports/{port}/links", body)
     assert link.status == 201, link.body
@@ -105,7 +120,7 @@ def assert_streams_both_ways(site):
     connection.close()
 
 
-def assert_echoes(socket):
+def assert_echoes(echo):
     for message in "text é", b"", bytes(range(256)) * 4000:
-        socket.send(message)
-        assert socket.receive() == message
+        echo.send(message)
+        assert echo.receive() == message

@@ -78,14 +78,16 @@ class WebSocket:
 class Attachment(WebSocket):
     """A session's frames. `output` has what its process has printed."""
 
-    def __init__(self, server, session, transport="authorization_header", token=None, headers=None):
+    def __init__(self, server, session, transport="authorization_header", token=None, headers=None, **options):
         token = token or session["attach"]["token"]
         headers = dict(headers or {})
         if transport == "authorization_header":
             headers["authorization"] = f"Bearer {token}"
         offered = [token] if transport == "sec_websocket_protocol" else None
         url = f"ws://{server.address}/v1/sessions/{session.get('id') or session['session_id']}/attach"
-        super().__init__(server.address, url, headers, subprotocols=offered)
+        super().__init__(server.address, url, headers, subprotocols=offered, **options)
+        self.session = session
+        self.last_seq = 0
         self.output = b""
         self.matched = 0
         if transport == "first_frame":
@@ -104,6 +106,7 @@ class Attachment(WebSocket):
         if len(text) < 1000:
             validate(frame, {"$ref": "#/components/schemas/Event"})
         if "data_base64" in frame:
+            self.last_seq = frame["seq"]
             self.output += base64.b64decode(frame["data_base64"], validate=True)
         return frame
 
@@ -125,6 +128,9 @@ class Attachment(WebSocket):
         except TimeoutError:
             raise AssertionError(f"{text} never came: {self.output[-500:]}") from None
         self.matched = at + len(text)
+
+    def exit_code(self):
+        return self.until("process_exited")["exit_code"]
 
     def error(self):
         error = self.until("error")
