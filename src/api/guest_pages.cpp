@@ -8,16 +8,21 @@
 namespace paddock::api {
 namespace {
 
-Task<> fail_after(Task<> ending) {
+Task<> fail_after(Task<> ending, ErrorKind kind) {
   co_await std::move(ending);
-  throw Error(ErrorKind::unavailable, "the client's right to the stream has ended");
+  throw Error(kind, "the client's right to this port has ended");
+}
+
+Task<> begin_forwarding(http::Request& request, std::shared_ptr<sys::Duplex> connection,
+                        http::Response& response) {
+  response = co_await http::forward(request, std::move(connection));
 }
 
 }  // namespace
 
 Task<http::Response> forward_to_guest(control::Services& services, const std::string& tenant,
                                       const control::PortAddress& address, http::Request& request,
-                                      std::string origin) {
+                                      std::string origin, std::function<Task<>()> ending) {
   const std::string own_host = fmt::format("localhost:{}", address.port);
   const std::size_t scheme_end = origin.find("://");
   http::Headers& headers = request.headers;
@@ -26,26 +31,25 @@ Task<http::Response> forward_to_guest(control::Services& services, const std::st
   headers.set("host", own_host);
   headers.set("x-forwarded-proto", origin.substr(0, scheme_end));
   headers.set("x-forwarded-host", origin.substr(scheme_end + 3));
+  http::Response response;
   try {
     std::shared_ptr<sys::Duplex> connection =
         co_await services.guests.connect(tenant, address.sandbox_id, address.port);
-    co_return co_await http::forward(request, std::move(connection));
+    co_await sys::race(begin_forwarding(request, std::move(connection), response),
+                       fail_after(ending(), ErrorKind::unauthorized));
   } catch (const Error& error) {
-    constexpr std::array kPassed{ErrorKind::rate_limited, ErrorKind::not_ready, ErrorKind::invalid,
-                                 ErrorKind::not_found, ErrorKind::no_capacity};
+    constexpr std::array kPassed{ErrorKind::rate_limited, ErrorKind::not_ready,   ErrorKind::invalid,
+                                 ErrorKind::not_found,    ErrorKind::no_capacity, ErrorKind::unauthorized};
     if (error.detail("reason") == "sandbox_not_running" || std::ranges::count(kPassed, error.kind()) > 0)
       throw;
     throw Error(ErrorKind::protocol, "port {} of the sandbox did not answer: {}", address.port, error.what())
         .with("fault", "guest");
   }
-}
-
-void end_stream_with(http::Response& response, std::function<Task<>()> ending) {
-  if (!response.stream) return;
   response.stream = [stream = std::move(response.stream),
                      ending = std::move(ending)](const http::BodyWriter& write) {
-    return sys::race(stream(write), fail_after(ending()));
+    return sys::race(stream(write), fail_after(ending(), ErrorKind::unavailable));
   };
+  co_return response;
 }
 
 void confine_cookies(http::Headers& headers, std::string_view added_attributes) {

@@ -11,13 +11,10 @@ namespace paddock::api {
 // The request goes to "localhost:PORT", as development servers insist, with the name that the client used in
 // X-Forwarded-Host. `origin` is that name's, as in "https://host:port". A failure of the guest's has the
 // detail `fault` = `guest`.
+// The request, or its answer, is cut when `ending` returns.
 Task<http::Response> forward_to_guest(control::Services& services, const std::string& tenant,
                                       const control::PortAddress& address, http::Request& request,
-                                      std::string origin);
-
-// Cuts a streamed response when `ending` returns.
-void end_stream_with(http::Response& response, std::function<Task<>()> ending);
-
+                                      std::string origin, std::function<Task<>()> ending);
 // Each Set-Cookie loses its Domain, so it stays with the host that set it.
 void confine_cookies(http::Headers& headers, std::string_view added_attributes);
 

@@ -12,6 +12,7 @@ namespace {
 
 constexpr auto kTokenLife = 5min;
 constexpr auto kSessionLife = 24h;
+constexpr std::size_t kMaxStrangersPerAddress = 64;
 constexpr Duration kRevocationCheckInterval = 2s;
 // A client that reconnects at once can be here before the news that its old connection closed.
 constexpr Duration kHandOverPatience = 250ms;
@@ -152,6 +153,15 @@ Task<model::Session> Sessions::revoke(const std::string& tenant, const std::stri
 Task<> Sessions::wait_until_revoked(const model::Session& session) {
   while (!revoked_.contains(session.id) && !keys_.is_revoked(session.target.key_id))
     co_await sys::sleep_until(after(kRevocationCheckInterval));
+}
+
+std::shared_ptr<void> Sessions::admit_stranger(const std::string& client_address) {
+  const auto entry = strangers_.try_emplace(client_address).first;
+  if (entry->second >= kMaxStrangersPerAddress) return nullptr;
+  ++entry->second;
+  return {this, [this, entry](void*) {
+            if (--entry->second == 0) strangers_.erase(entry);
+          }};
 }
 
 bool Sessions::opens(std::string_view token, const std::optional<model::Session>& session) const {

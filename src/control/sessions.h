@@ -35,6 +35,8 @@ class Sessions {
   Task<model::Session> revoke(const std::string& tenant, const std::string& sandbox_id,
                               const std::string& id);
 
+  // Held by a socket whose token has yet to come. Null if its address has too many of those.
+  std::shared_ptr<void> admit_stranger(const std::string& client_address);
   // `token` has the shape of one.
   Task<model::Session> authorize(const std::string& session_id, std::string_view token);
   // Returns soon after the session, or the key that made it, has been revoked.
@@ -54,7 +56,8 @@ class Sessions {
   Lifecycle& lifecycle_;
   Guests& guests_;
   sys::KeyedMutex attached_;
-  std::set<std::string> revoked_;  // Lately, for the streams that are open.
+  std::map<std::string, std::size_t> strangers_;  // By address.
+  std::set<std::string> revoked_;                 // Lately, for the streams that are open.
   std::deque<std::pair<Deadline, std::string>> revocations_;
 };
 

@@ -62,6 +62,7 @@ struct Request {
   std::function<Task<std::string>()> read_some;
   std::optional<std::uint64_t> length;  // If it was announced.
   bool is_secure = false;
+  std::string client_address;  // Empty unless it came over IP.
   // After the body: throws when the client leaves.
   std::function<Task<>()> wait_for_hang_up;
   // In the `stream` of a 101.

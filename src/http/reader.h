@@ -52,7 +52,7 @@ class MessageReader {
   Task<> advance(Deadline deadline) {
     namespace beast = boost::beast;
     beast::error_code error = beast::http::error::need_more;
-    const std::size_t parsed = buffer_.empty() ? 0 : parser.put(boost::asio::buffer(buffer_), error);
+    const std::size_t parsed = buffer_.empty() ? 0 : parse(error);
     buffer_.erase(0, parsed);
     if (error == beast::http::error::need_more && parsed > 0) co_return;
     if (error == beast::http::error::need_more && buffer_.size() <= kMaxHead) {
@@ -79,6 +79,15 @@ class MessageReader {
   boost::beast::http::parser<IsRequest, GrowingBody> parser;
 
  private:
+  std::size_t parse(boost::beast::error_code& error) {
+    try {
+      return parser.put(boost::asio::buffer(buffer_), error);
+    } catch (const std::length_error&) {  // For a huge trailer, to which Beast applies no limit.
+      error = boost::beast::http::error::header_limit;
+      return 0;
+    }
+  }
+
   sys::Duplex& socket_;
   std::string& buffer_;
 };

@@ -20,14 +20,16 @@ constexpr Duration kRequestPatience = 30s;
 constexpr Duration kStalledReaderPatience = 1h;
 constexpr Duration kUploadPatience = 2min;  // For each piece.
 constexpr Duration kLingerPatience = 2s;
+// Its client may go on sending, heartbeats for one, while it slowly reads the last bytes.
+constexpr Duration kUpgradedLingerPatience = 10min;
 constexpr std::size_t kMaxIgnoredBody = 64 * kKiB;
 
 class ServerConnection {
  public:
   enum class Security : std::uint8_t { plain, tls, refused };
 
-  ServerConnection(sys::Duplex& socket, Security security, Handler& handler)
-      : socket_(socket), security_(security), handler_(handler) {}
+  ServerConnection(sys::Duplex& socket, Security security, std::string client_address, Handler& handler)
+      : socket_(socket), security_(security), client_address_(std::move(client_address)), handler_(handler) {}
 
   Task<> run() {
     for (Duration patience = kRequestPatience; keep_alive_; patience = kIdlePatience) {
@@ -80,6 +82,7 @@ class ServerConnection {
                     .read_body = [this](std::size_t limit) { return read_body(limit); },
                     .read_some = [this] { return read_some(); },
                     .is_secure = security_ == Security::tls,
+                    .client_address = client_address_,
                     .wait_for_hang_up = [this] { return wait_for_hang_up(); },
                     .take_over = [this] { return Upgraded{socket_, std::exchange(buffer_, {})}; }};
     if (const auto length = reader_->parser.content_length()) request.length = *length;
@@ -148,6 +151,7 @@ class ServerConnection {
     if (!response.reads_request) reader_.reset();
     co_await socket_.write(bytes, after(kRequestPatience));
     keep_alive_ = keep_alive_ && !switches;
+    is_upgraded_ = switches;
     if (response.stream && !head_only && (has_body || switches)) co_await send_stream(std::move(response));
   }
 
@@ -192,7 +196,7 @@ class ServerConnection {
   // Closing with unread input would reset the connection, and the client might lose the answer.
   Task<> linger() {
     socket_.end_output();
-    const Deadline deadline = after(kLingerPatience);
+    const Deadline deadline = after(is_upgraded_ ? kUpgradedLingerPatience : kLingerPatience);
     for (std::size_t count = 1; count > 0 && Clock::now() < deadline; buffer_.clear()) {
       count = co_await socket_.read(buffer_, deadline);
     }
@@ -200,6 +204,7 @@ class ServerConnection {
 
   sys::Duplex& socket_;
   Security security_;
+  std::string client_address_;
   Handler& handler_;
   std::string buffer_;
   std::optional<MessageReader<true>> reader_;
@@ -208,6 +213,7 @@ class ServerConnection {
   bool expects_continue_ = false;
   bool is_uploading_ = false;
   bool is_writing_ = false;
+  bool is_upgraded_ = false;
   std::optional<std::uint64_t> unsent_;  // Of a streamed body whose length was announced.
 };
 
@@ -243,6 +249,7 @@ void Server::serve(sys::Fd connection) { tasks_.spawn(converse(sys::Stream(loop_
 Task<> Server::converse(sys::Stream socket) {
   using Security = ServerConnection::Security;
   try {
+    const auto client = sys::IpEndpoint::far_end_of(socket.fd());
     Security security = Security::plain;
     std::unique_ptr<sys::Duplex> secured;
     if (tls_) {
@@ -253,8 +260,8 @@ Task<> Server::converse(sys::Stream socket) {
         security = Security::tls;
       }
     }
-    ServerConnection connection(secured ? *secured : socket, security,
-                                handler_);  // NOLINT(bugprone-use-after-move)
+    sys::Duplex& peer = secured ? *secured : socket;  // NOLINT(bugprone-use-after-move)
+    ServerConnection connection(peer, security, client ? client->address.text() : "", handler_);
     co_await connection.run();
   } catch (const Error& error) {
     const bool client_at_fault =

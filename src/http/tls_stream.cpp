@@ -30,13 +30,16 @@ class TlsStream final : public sys::Duplex {
     for (;;) {
       thread_local std::array<char, 16 * kKiB> record;
       ERR_clear_error();
+      errno = 0;
       const int count = SSL_read(session_.get(), record.data(), record.size());
+      const bool is_drained = errno == EAGAIN;
       if (count > 0) buffer.append(record.data(), count);
       if (count > 0 || !would_block(count)) co_return std::max(count, 0);
       // OpenSSL also stops after a message of its own, with more at hand.
-      Task<> waiting =
-          SSL_has_pending(session_.get()) == 1 && ++stops_ % 2 == 1 ? sys::yield() : wait(deadline);
+      Task<> waiting = is_drained ? wait(deadline) : sys::yield();
       co_await std::move(waiting);
+      if (Clock::now() > deadline)
+        throw Error(ErrorKind::timed_out, "timed out waiting for the peer to write");
     }
   }
 
@@ -69,7 +72,6 @@ class TlsStream final : public sys::Duplex {
   sys::Stream socket_;
   TlsSession session_;
   unsigned reads_ = 0;
-  unsigned stops_ = 0;
 };
 
 }  // namespace

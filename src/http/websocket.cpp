@@ -13,7 +13,6 @@ namespace {
 
 constexpr std::uint64_t kMaxWebSocketMessage = 2 * kMiB;
 constexpr Duration kStalledSocketPatience = 1h;
-constexpr Duration kClosePatience = 2s;
 
 }  // namespace
 
@@ -126,8 +125,8 @@ Task<> WebSocket::flush(Deadline deadline) {
   output_.clear();
 }
 
-Task<> WebSocket::close(std::uint16_t code) {
-  const Deadline deadline = after(kClosePatience);
+Task<> WebSocket::close(std::uint16_t code, Duration patience) {
+  const Deadline deadline = after(patience);
   try {
     co_await flush(deadline);  // A close would overtake what is queued.
     wslay_event_queue_close(context_, code, nullptr, 0);

@@ -36,8 +36,8 @@ class WebSocket {
   Task<std::optional<Message>> receive(Deadline deadline);
   Task<> send(std::string_view data, bool is_binary = false);
   Task<> ping();
-  // It gives up soon, and never throws.
-  Task<> close(std::uint16_t code);
+  // It never throws. Messages that the peer has sent before it learns of this can still be received.
+  Task<> close(std::uint16_t code, Duration patience = 2s);
 
  private:
   struct Callbacks;

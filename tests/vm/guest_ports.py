@@ -20,9 +20,10 @@ def start_servers(sandbox):
     return sandbox
 
 
-def raw(answer, times=1):
+def raw(first, repeated=b"", times=0):
     """The path at which the web server answers with these bytes."""
-    return "/raw?" + urllib.parse.urlencode({"bytes": base64.b64encode(answer), "times": times})
+    fields = {"first": base64.b64encode(first), "repeated": base64.b64encode(repeated), "times": times}
+    return "/raw?" + urllib.parse.urlencode(fields)
 
 
 class Site:
@@ -104,6 +105,14 @@ def share(sandbox, port=WEB, **body):
 
 def host_of(link):
     return urllib.parse.urlsplit(link["url"]).netloc
+
+
+def site_of(sandbox, port=WEB, **body):
+    """Through the ingress, with a new link's token."""
+    link = share(sandbox, port, **body)
+    site = Site(sandbox.server, "", {"host": host_of(link), "x-paddock-token": link["token"]})
+    site.token = link["token"]
+    return site
 
 
 def assert_streams_both_ways(site):

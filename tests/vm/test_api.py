@@ -184,7 +184,7 @@ BAD_COMMANDS = [
     ({"command": ["a"], "cwd": "C:\\Users"}, 400, "cwd"),
     ({"command": ["a"], "timeout": "500ms"}, 400, "timeout"),
     ({"command": ["a"], "timeout": 30}, 422, None),
-    ({"command": ["a"], "pty": {"cols": 80, "rows": 24}}, 400, "pty"),
+    ({"command": ["a"], "pty": {"cols": 0, "rows": 24}}, 400, "pty"),
 ]
 
 

@@ -13,6 +13,7 @@ import pytest
 
 from guest_ports import ECHO, FLOOD, connect, proxy_of, start_servers
 from harness import MB, validate, wait_until
+from lifecycles import policy
 from tenants import every_page, new_key
 from web_sockets import Attachment, Closed, Refused, WebSocket
 
@@ -44,6 +45,14 @@ def shell(sandbox, **options):
     terminal = attach(sandbox, session)
     terminal.expect(b"ready> ")
     return terminal
+
+
+def wait_until_held_back(sandbox, session):
+    pid = sandbox.server.call("GET", f"{sandbox.path}/processes/{session['id']}")["pid"]
+    script = (
+        f"a=$(grep wchar /proc/{pid}/io); sleep 0.3; [[ $a == $(grep wchar /proc/{pid}/io) ]] && echo still"
+    )
+    wait_until(lambda: sandbox.run(script).stdout, "the writer to be held back")
 
 
 def refusal(socket):
@@ -114,9 +123,11 @@ def test_a_token_expires_and_a_repeated_request_replaces_it(server, box):
     assert refusal(Attachment(server, first)) == "unauthenticated"
     with attach(box, second) as socket:
         assert (socket.exit_code(), socket.output) == (0, b"run\n")
+    server.stop()
     with contextlib.closing(sqlite3.connect(server.home / "paddock.db")) as database, database:
         assert second["attach"]["token"] not in "".join(database.iterdump())
         database.execute("UPDATE sessions SET token_expires_at = created_at WHERE id = ?", [first["id"]])
+    server.start()
     assert refusal(Attachment(server, second)) == "unauthenticated"
 
 
@@ -213,21 +224,23 @@ def test_one_client_at_a_time_and_the_next_resumes(server, box):
 
 
 def test_a_close_frame_ends_a_flood_cleanly(server, box):
-    session = process(box, "exec yes")
-    with attach(box, session) as socket:
-        time.sleep(1)  # Until the server waits in the middle of a frame.
+    session = process(box, "exec cat /dev/zero")
+    with attach(box, session, is_slow=True) as socket:
+        wait_until_held_back(box, session)
         socket.say("close")
         assert (socket.until("closed")["reason"], socket.close_code()) == ("client_closed", 1000)
     assert server.call("POST", f"{box.path}/processes/{session['id']}:kill")["ok"]
 
 
 def test_a_slow_reader_that_sends_heartbeats_gets_the_end_of_the_output(server, box):
-    session = process(box, "head -c 1500000 /dev/zero")
-    with attach(box, session, max_queue=1) as socket:
-        wait_until(lambda: "ended_at" in server.call("GET", f"{box.path}/processes/{session['id']}").body, "it")
+    session = process(box, "head -c 500000 /dev/zero")
+    with attach(box, session, is_slow=True) as socket:
+        wait_until(
+            lambda: "ended_at" in server.call("GET", f"{box.path}/processes/{session['id']}").body, "it"
+        )
         time.sleep(3)  # Longer than a closing HTTP connection is kept.
         socket.say("heartbeat")
-        assert (socket.exit_code(), len(socket.output)) == (0, 1500000)
+        assert (socket.exit_code(), len(socket.output)) == (0, 500000)
 
 
 def test_revoking_a_session_or_its_key_ends_its_streams(server, box):
@@ -245,7 +258,9 @@ def test_revoking_a_session_or_its_key_ends_its_streams(server, box):
     assert events.finish().events[-1] == {"type": "closed", "reason": "revoked"}
     assert {refusal(Attachment(server, session)) for session in (by_socket, by_key)} == {"unauthenticated"}
     body, key = {"command": ["sh", "-c", "cat"], "stdin": True}, {"idempotency-key": "revoked"}
-    assert server.call("POST", box.path + "/process-sessions", body, key).details == {"reason": "session_ended"}
+    assert server.call("POST", box.path + "/process-sessions", body, key).details == {
+        "reason": "session_ended"
+    }
     assert "ended_at" not in server.call("GET", f"{box.path}/processes/{by_socket['id']}").body
 
 
@@ -292,7 +307,9 @@ def test_a_terminal_follows_resizes(server, box):
         terminal.expect(b"armed")
         terminal.say("resize", cols=100, rows=30)
         terminal.expect(b"30 100")
-        assert server.call("POST", f"{box.path}/processes/{session['id']}:resize", {"cols": 9, "rows": 7})["ok"]
+        assert server.call("POST", f"{box.path}/processes/{session['id']}:resize", {"cols": 9, "rows": 7})[
+            "ok"
+        ]
         terminal.expect(b"7 9")
         terminal.type(b"\x03")
         assert terminal.exit_code() == 130
@@ -309,8 +326,8 @@ def test_control_keys_reach_the_job_in_front(box):
             terminal.expect(b"status " + status)
         terminal.say("close_stdin")
         assert terminal.error() == ("input_not_supported", False)
-        terminal.type(b"kill -9 %1; disown; (exit 5)\r")
-        terminal.expect(b"ready> ")
+        terminal.type(b"exec sh -c 'echo $((6 * 7)); cat; exit 5'\r")
+        terminal.expect(b"42")
         terminal.type(b"\x04")
         assert terminal.exit_code() == 5
 
@@ -319,7 +336,9 @@ def test_vim_edits_a_file_inside_tmux(box):
     command = ["tmux", "new", "vim -u NONE -N /tmp/note"]
     with attach(box, box.session("terminal", command=command, size={"cols": 100, "rows": 30})) as terminal:
         terminal.expect(b"[New]")
-        terminal.type("icafé \x12=&columns\r\x03:wq\r".encode())
+        terminal.type("icafé \x12=&columns\r".encode())
+        terminal.expect("café".encode())
+        terminal.type(b"\x0f:wq\r")  # Ctrl-O, since tmux takes Escape and a key for Alt.
         assert terminal.exit_code() == 0
     assert box.run(["cat", "/tmp/note"]).text == "café 100"
 
@@ -329,7 +348,7 @@ def test_stats_follow_what_the_guest_does(server, box):
     assert (before["sandbox_id"], before["cpu_max"]) == (box.id, "200000 100000")
     assert 0 < before["memory_current"] < before["memory_max"] <= 2**30
     script = """
-        head -c 60M /dev/zero >/dev/shm/ballast; fallocate -l 30M /tmp/ballast ~/ballast
+        head -c 60M /dev/zero >/dev/shm/ballast; fallocate -l 30M ~/ballast
         exec 3<>/dev/tcp/denied.test/80; for _ in 1 2 3 4 5; do sleep 1000 & done; echo ready; wait"""
     stream = box.start(script)
     stream.until("stdout")
@@ -369,19 +388,15 @@ def test_stalled_streams_delay_no_other(server, box):
     start_servers(box)
     floods = [process(box, "exec cat /dev/zero") for _ in range(2)]
     with contextlib.ExitStack() as stalled:
-        slow = stalled.enter_context(attach(box, floods[0], max_queue=1))
+        slow = stalled.enter_context(attach(box, floods[0], is_slow=True))
         stalled.callback(server.attach(floods[1]).close)
         stalled.enter_context(connect(box, FLOOD))
         stalled.callback(proxy_of(box).send("/flood")[0].close)
         deaf = stalled.enter_context(attach(box, process(box, "exec sleep 1000", stdin=True)))
         deaf.type(bytes(MB))
 
-        def written(session):
-            pid = server.call("GET", f"{box.path}/processes/{session['id']}")["pid"]
-            return box.run(["grep", "wchar", f"/proc/{pid}/io"]).text
-
         for session in floods:
-            wait_until(lambda: written(session) == written(session), "the writer to be held back")
+            wait_until_held_back(box, session)
         with shell(box) as terminal, connect(box, ECHO) as echo:
             terminal.type(b"echo $((6 * 7)); exit\r")
             terminal.expect(b"42")
@@ -397,7 +412,7 @@ def test_stalled_streams_delay_no_other(server, box):
 
 
 def test_a_terminal_lasts_through_pause_checkpoint_restart_and_suspend(server):
-    sandbox = server.create(auto_lifecycle={"wake": {"on": ["command"]}})
+    sandbox = server.create(auto_lifecycle=policy(wake=["command"]))
     terminal = shell(sandbox)
 
     def count(expected):

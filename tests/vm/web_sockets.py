@@ -23,15 +23,21 @@ class Refused(Exception):
 class WebSocket:
     """It reads only while one of its methods runs, so one that is left alone stalls."""
 
-    def __init__(self, address, url, headers=None, **options):
-        """Connects to `address`, whatever host `url` names."""
+    def __init__(self, address, url, headers=None, is_slow=False, **options):
+        """Connects to `address`, whatever host `url` names. A slow one buffers next to nothing."""
         import websockets.client  # Here, so that hosts without it can run the other tests.
 
         async def connect():
             host, _, port = address.rpartition(":")
             settings = {"ping_interval": None, "max_size": None, "close_timeout": 1, "open_timeout": None}
-            tcp = socket.create_connection((host, int(port)))
-            return await websockets.client.connect(url, sock=tcp, extra_headers=headers, **settings, **options)
+            tcp = socket.socket()
+            if is_slow:
+                tcp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
+                settings.update(max_queue=1, read_limit=1024)
+            tcp.connect((host, int(port)))
+            return await websockets.client.connect(
+                url, sock=tcp, extra_headers=headers, **settings, **options
+            )
 
         self.errors = websockets.exceptions
         self.loop = asyncio.new_event_loop()
@@ -78,7 +84,9 @@ class WebSocket:
 class Attachment(WebSocket):
     """A session's frames. `output` has what its process has printed."""
 
-    def __init__(self, server, session, transport="authorization_header", token=None, headers=None, **options):
+    def __init__(
+        self, server, session, transport="authorization_header", token=None, headers=None, **options
+    ):
         token = token or session["attach"]["token"]
         headers = dict(headers or {})
         if transport == "authorization_header":

@@ -8,9 +8,18 @@
 namespace paddock::api::ingress {
 namespace {
 
+constexpr std::size_t kMaxTokens = 8;
 constexpr std::string_view kTokenHeader = "x-paddock-token";
 // With that prefix, no other host's page can set it.
 constexpr std::array<std::string_view, 2> kTokenCookies{"paddock_token", "__Host-paddock_token"};
+
+// Each costs a signature's check. A browser puts the cookies with the longest paths first, so those that
+// another sandbox's page sets for a parent domain cannot crowd out ours.
+void keep_last_tokens(std::vector<std::string>& tokens) {
+  if (tokens.size() > kMaxTokens) tokens.erase(tokens.begin(), tokens.end() - kMaxTokens);
+}
+
+std::string_view token_cookie(bool is_https) { return kTokenCookies.at(is_https ? 1 : 0); }
 
 // Takes the items called `name` out of a list such as "a=1&b=2", and returns their values.
 std::vector<std::string> take_items(std::string& list, char separator, std::string_view name) {
@@ -19,16 +28,17 @@ std::vector<std::string> take_items(std::string& list, char separator, std::stri
   std::erase_if(rest, [&](std::string_view item) {
     item = sys::trim(item);
     if (!item.starts_with(name) || !item.substr(name.size()).starts_with('=')) return false;
-    if (values.size() < 8) values.emplace_back(item.substr(name.size() + 1));
+    values.emplace_back(item.substr(name.size() + 1));
     return true;
   });
   list = sys::trim(fmt::to_string(fmt::join(rest, std::string(1, separator))));
+  keep_last_tokens(values);
   return values;
 }
 
 // The guest sees none of them.
 struct Tokens {
-  explicit Tokens(http::Request& request) {
+  Tokens(http::Request& request, bool is_https) {
     if (const std::size_t mark = request.target.find('?'); mark != std::string::npos) {
       std::string query = request.target.substr(mark + 1);
       stated = take_items(query, '&', kTokenParameter);
@@ -41,10 +51,11 @@ struct Tokens {
       if (!sys::equal_in_any_case(name, "cookie")) continue;
       for (const std::string_view cookie : kTokenCookies) {
         for (std::string& token : take_items(value, ';', cookie)) {
-          if (in_cookies.size() < 8) in_cookies.push_back(std::move(token));
+          if (cookie == token_cookie(is_https)) in_cookies.push_back(std::move(token));
         }
       }
     }
+    keep_last_tokens(in_cookies);
     if (request.headers.find("cookie") == "") request.headers.remove("cookie");
   }
 
@@ -67,10 +78,10 @@ bool is_asked_by_stranger(const http::Request& request, const control::PortAddre
            url.find('.') < url.find('/', scheme_end + 3) &&
            sys::equal_in_any_case(site_of(url), site_of(origin));
   };
-  if (const auto asker = request.headers.find("origin")) return !is_own(*asker);
   const std::string_view site = request.headers.find("sec-fetch-site").value_or("none");
-  if (site == "none" || site == "same-origin" || request.headers.find("sec-fetch-mode") == "navigate")
-    return false;
+  if (site == "same-origin") return false;  // With `Referrer-Policy: no-referrer` its forms have no origin.
+  if (const auto asker = request.headers.find("origin")) return !is_own(*asker);
+  if (site == "none" || request.headers.find("sec-fetch-mode") == "navigate") return false;
   return !is_own(request.headers.find("referer").value_or(""));
 }
 
@@ -80,10 +91,10 @@ http::Response with_cookie(const control::Admission& admission, const std::strin
   response.headers.add("location", url);
   response.headers.add("cache-control", "no-store");
   // Partitioned, so that it also works in another site's frame.
-  response.headers.add(
-      "set-cookie", fmt::format("{}={}; Path=/; HttpOnly; Max-Age={}; {}", kTokenCookies.at(is_https ? 1 : 0),
-                                admission.token, (admission.expires_at - sys::now()) / 1s + 1,
-                                is_https ? "Secure; SameSite=None; Partitioned" : "SameSite=Lax"));
+  response.headers.add("set-cookie",
+                       fmt::format("{}={}; Path=/; HttpOnly; Max-Age={}; {}", token_cookie(is_https),
+                                   admission.token, (admission.expires_at - sys::now()) / 1s + 1,
+                                   is_https ? "Secure; SameSite=None; Partitioned" : "SameSite=Lax"));
   return response;
 }
 
@@ -116,7 +127,7 @@ Task<http::Response> Ingress::serve(http::Request& request, control::PortAddress
   const std::string origin = (is_https ? "https://" : "http://") + host;
   try {
     if (!sys::is_word(host, "-_.:")) throw Error(ErrorKind::invalid, "the Host header is malformed");
-    Tokens tokens(request);
+    Tokens tokens(request, is_https);
     std::vector<std::string> usable = tokens.stated;
     if (!is_asked_by_stranger(request, address, origin))
       usable.insert(usable.end(), tokens.in_cookies.begin(), tokens.in_cookies.end());
@@ -130,8 +141,9 @@ Task<http::Response> Ingress::serve(http::Request& request, control::PortAddress
     // instead.
     if (request.headers.find("origin") == origin && request.asks_for_upgrade())
       request.headers.set("origin", inside);
+    const std::function<Task<>()> ending = [&ports, admission] { return ports.wait_until_ended(admission); };
     http::Response response =
-        co_await forward_to_guest(services_, admission.tenant, address, request, origin);
+        co_await forward_to_guest(services_, admission.tenant, address, request, origin, ending);
     std::string* location = response.headers.value_of("location");
     if (location != nullptr && (*location + "/").starts_with(inside + "/"))
       location->replace(0, inside.size(), origin);
@@ -139,7 +151,6 @@ Task<http::Response> Ingress::serve(http::Request& request, control::PortAddress
     response.headers.remove("clear-site-data");  // It reaches the cookies of every sibling host.
     // A cache in front would otherwise hand a private port's files to anyone.
     if (!admission.key_id.empty()) response.headers.add("cache-control", "private");
-    end_stream_with(response, [&ports, admission] { return ports.wait_until_ended(admission); });
     co_return response;
   } catch (const Error& error) {
     co_return refusal(error);

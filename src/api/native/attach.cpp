@@ -1,3 +1,4 @@
+#include "api/native/attach_port.h"
 #include "api/native/attach_token.h"
 #include "api/native/errors.h"
 #include "api/native/event_stream.h"
@@ -11,19 +12,21 @@ namespace paddock::api::native {
 namespace {
 
 constexpr Duration kAttachPatience = 5s;
-constexpr Duration kPortPatience = 24h;
+constexpr Duration kFarewellPatience = 5s;
+constexpr Duration kSlowReaderPatience = 1h;
 constexpr std::size_t kMaxWaitingInput = 4 * kMiB;
 
 struct ClientFrame {
   std::string type;
   std::string token;
+  std::optional<std::uint64_t> last_event_id;  // For a browser, which cannot send the header.
   std::uint64_t seq = 0;
   std::string data_base64;
   int signal = 0;
   std::int64_t cols = 0;
   std::int64_t rows = 0;
 };
-BOOST_DESCRIBE_STRUCT(ClientFrame, (), (type, token, seq, data_base64, signal, cols, rows))
+BOOST_DESCRIBE_STRUCT(ClientFrame, (), (type, token, last_event_id, seq, data_base64, signal, cols, rows))
 
 Error with_code(const char* code, const char* message, ErrorKind kind = ErrorKind::invalid) {
   return Error(kind, "{}", message).with("frame_code", code);
@@ -83,17 +86,27 @@ class Attachment {
     }
     const Frame attached = attached_frame(services_, session_);
     co_await socket_->send(attached.text);
-    Task<> conversation = port_ ? sys::race(carry_to_port(), carry_from_port())
+    Task<> conversation = port_ ? relay_to_port(*socket_, *port_)
                                 : sys::race(pass_frames(), sys::race(take_frames(), write_inputs()));
     co_await sys::race(std::move(conversation), notice_revocation());
-    source_.reset();  // Free again before the client can come back.
-    if (farewell_ != nullptr) co_await sys::race(say_farewell(), sys::sleep_until(after(2s)));
-    co_await socket_->close(http::WebSocket::kNormalClose);
+    // Free again before the client can come back.
+    source_.reset();
+    port_.reset();
+    const Duration patience = is_leaving_ ? kFarewellPatience : kSlowReaderPatience;
+    co_await socket_->close(http::WebSocket::kNormalClose, patience);
   }
 
-  Task<> say_farewell() {
-    const Frame closed = closed_frame(farewell_);
-    co_await socket_->send(closed.text);
+  Task<> send(const Frame& frame) {
+    if (is_leaving_) co_await sys::sleep_until(kUntilCancelled);
+    co_await socket_->send(frame.text);
+  }
+
+  // The other tasks stop only afterwards, since one that is cancelled may leave half a frame.
+  Task<> say_farewell(const char* reason) {
+    const Frame closed = closed_frame(reason);
+    Task<> saying = is_leaving_ || port_ ? socket_->ping() : socket_->send(closed.text);
+    is_leaving_ = true;
+    co_await sys::race(std::move(saying), sys::sleep_until(after(kFarewellPatience)));
   }
 
   Task<> attach() {
@@ -111,6 +124,11 @@ class Attachment {
   }
 
   Task<std::string> read_token() {
+    const std::shared_ptr<void> place = services_.sessions.admit_stranger(request_.client_address);
+    if (!place)
+      throw with_code("too_many_unauthenticated_sockets",
+                      "too many sockets from this address have yet to send their token",
+                      ErrorKind::rate_limited);
     std::optional<http::WebSocket::Message> message;
     try {
       message = co_await socket_->receive(after(kAttachPatience));
@@ -120,6 +138,7 @@ class Attachment {
     if (!message) throw Error(ErrorKind::unavailable, "the client left");
     const ClientFrame frame = parse(*message);
     if (frame.type != "attach") throw with_code("attach_required", "the first frame must be `attach`");
+    after_id_ = std::min<std::uint64_t>(frame.last_event_id.value_or(after_id_), INT64_MAX);
     co_return frame.token;
   }
 
@@ -140,17 +159,17 @@ class Attachment {
       fields.erase("details");
     }
     const Frame frame = make_frame("error", fields);
-    co_await socket_->send(frame.text);
+    co_await send(frame);
   }
 
   Task<> acknowledge(const char* type, std::uint64_t seq) {
     const Frame frame = make_frame(type, json::object{{"seq", seq}});
-    co_await socket_->send(frame.text);
+    co_await send(frame);
   }
 
   Task<> notice_revocation() {
     co_await services_.sessions.wait_until_revoked(session_);
-    farewell_ = port_ ? nullptr : "revoked";
+    co_await say_farewell("revoked");
   }
 
   Task<> pass_frames() {
@@ -158,19 +177,20 @@ class Attachment {
       const Frames frames = co_await source_->next();
       if (frames.empty()) co_await socket_->ping();
       for (const Frame& frame : frames) {
-        if (!frame.type.empty()) co_await socket_->send(frame.text);
+        if (!frame.type.empty()) co_await send(frame);
       }
     }
   }
 
   Task<> take_frames() {
-    while (farewell_ == nullptr) {
+    for (bool stays = true; stays;) {
       while (waiting_bytes_ >= kMaxWaitingInput) co_await inputs_changed_.wait(kUntilCancelled);
       const std::optional<http::WebSocket::Message> message = co_await socket_->receive(kUntilCancelled);
       if (!message) co_return;
       std::optional<Error> failure;
       try {
         const ClientFrame frame = parse(*message);
+        stays = frame.type != "close";
         co_await obey(frame);
       } catch (const Error& error) {
         failure = error;
@@ -200,7 +220,8 @@ class Attachment {
     } else if (frame.type == "heartbeat") {
       co_await acknowledge("control_accepted", frame.seq);
     } else if (frame.type == "close") {
-      farewell_ = "client_closed";
+      co_await finish_inputs();
+      co_await say_farewell("client_closed");
     } else if (frame.type == "attach") {
       throw with_code("already_attached", "this socket is attached");
     } else {
@@ -236,7 +257,7 @@ class Attachment {
       while (inputs_.empty()) co_await inputs_changed_.wait(kUntilCancelled);
       Input input = std::move(inputs_.front());
       inputs_.pop_front();
-      waiting_bytes_ -= input.data.size() + sizeof(Input);
+      const std::size_t cost = input.data.size() + sizeof(Input);
       std::optional<Error> failure;
       try {
         model::InputRequest request{.process_id = session_.id, .close = input.closes};
@@ -244,33 +265,21 @@ class Attachment {
       } catch (const Error& error) {
         failure = error;
       }
-      Task<> answer = failure ? send_error(*failure, "input_not_supported")
-                              : acknowledge(input.closes ? "control_accepted" : "input_accepted", input.seq);
-      co_await std::move(answer);
-    }
-  }
-
-  Task<> carry_to_port() {
-    for (;;) {
-      const std::optional<http::WebSocket::Message> message = co_await socket_->receive(kUntilCancelled);
-      if (!message || !message->is_binary) break;
-      co_await port_->write(message->data, after(kPortPatience));
-    }
-    // What was sent should still arrive.
-    port_->end_output();
-    co_await sys::sleep_until(after(kAttachPatience));
-  }
-
-  Task<> carry_from_port() {
-    try {
-      for (std::string bytes;; bytes.clear()) {
-        const std::size_t count = co_await port_->read(bytes, after(kPortPatience));
-        if (count == 0) co_return;
-        co_await socket_->send(bytes, true);
+      if (!failure) {
+        co_await acknowledge(input.closes ? "control_accepted" : "input_accepted", input.seq);
+      } else if (failure->detail("reason") == "stdin_closed") {
+        co_await send_error(*failure, "input_not_supported");
+      } else {
+        co_await send_error(*failure, "backend_stream_error");
       }
-    } catch (const Error&) {
-      farewell_ = "error";
+      waiting_bytes_ -= cost;
     }
+  }
+
+  Task<> finish_inputs() {
+    const Deadline deadline = after(kFarewellPatience);
+    for (bool in_time = true; in_time && waiting_bytes_ > 0;)
+      in_time = co_await inputs_changed_.wait(deadline);
   }
 
   control::Services& services_;
@@ -285,7 +294,7 @@ class Attachment {
   std::deque<Input> inputs_;
   std::size_t waiting_bytes_ = 0;
   sys::Event inputs_changed_;
-  const char* farewell_ = nullptr;  // The reason for a `closed` that the source does not send.
+  bool is_leaving_ = false;  // Nothing may follow its `closed`.
 };
 
 }  // namespace

@@ -12,6 +12,7 @@ namespace paddock::api::native {
 namespace {
 
 constexpr std::size_t kMaxDevToolsList = 1 * kMiB;
+constexpr std::size_t kMaxHostAndPort = 260;  // It is copied into each entry of that list.
 
 // Leaves what follows "/proxy" as the client spelled it, and returns what came before.
 std::string strip_prefix(http::Request& request) {
@@ -57,7 +58,8 @@ std::string origin_seen_by_client(const http::Request& request) {
     return std::string(sys::trim(value.substr(0, value.find(','))));
   };
   const std::string host = first_of("x-forwarded-host", request.headers.find("host").value_or("localhost"));
-  if (!sys::is_word(host, "-_.:[]")) throw Error(ErrorKind::invalid, "the host's name is malformed");
+  if (host.size() > kMaxHostAndPort || !sys::is_word(host, "-_.:[]"))
+    throw Error(ErrorKind::invalid, "the host's name is malformed");
   return (first_of("x-forwarded-proto", request.is_secure ? "https" : "http") == "https" ? "https://"
                                                                                          : "http://") +
          host;
@@ -72,8 +74,11 @@ Task<http::Response> proxy_to_port(const Call& call, const model::Session& sessi
   const bool is_rewritten = is_devtools && lists_devtools_targets(request.target) && request.method != "HEAD";
   if (is_devtools) request.headers.remove("origin");  // Chromium refuses any.
   if (is_rewritten) request.headers.remove("accept-encoding");
+  const std::function<Task<>()> ending = [&sessions = call.services.sessions, session] {
+    return sessions.wait_until_revoked(session);
+  };
   http::Response response =
-      co_await forward_to_guest(call.services, session.tenant, address, request, origin);
+      co_await forward_to_guest(call.services, session.tenant, address, request, origin, ending);
   if (is_rewritten && response.status == 200) {
     try {
       co_await http::collect_body(response, kMaxDevToolsList);
@@ -111,9 +116,6 @@ Task<http::Response> proxy_session(const Call& call) {
   }
   if (response.status == 101 && presented.was_subprotocol && !response.headers.find("sec-websocket-protocol"))
     response.headers.add("sec-websocket-protocol", presented.token.value());
-  end_stream_with(response, [&sessions = call.services.sessions, session] {
-    return sessions.wait_until_revoked(session);
-  });
   co_return response;
 }
 

@@ -66,7 +66,8 @@ class Web(http.server.BaseHTTPRequestHandler):
 
     def serve_raw(self):
         """Answers with exactly the bytes that it is asked for, and reads no body."""
-        self.wfile.write(base64.b64decode(self.query["bytes"]) * int(self.query.get("times", 1)))
+        first, repeated = (base64.b64decode(self.query.get(name, "")) for name in ("first", "repeated"))
+        self.wfile.write(first + repeated * int(self.query["times"]))
         self.close_connection = True
 
     def serve_duplex(self):
@@ -106,11 +107,15 @@ class Web(http.server.BaseHTTPRequestHandler):
         self.send_response(101)
         self.send_header("connection", "Upgrade")
         self.send_header("upgrade", "websocket")
-        self.send_header("sec-websocket-accept", base64.b64encode(hashlib.sha1(key.encode()).digest()).decode())
+        self.send_header(
+            "sec-websocket-accept", base64.b64encode(hashlib.sha1(key.encode()).digest()).decode()
+        )
         if offered := self.headers["sec-websocket-protocol"]:
             self.send_header("sec-websocket-protocol", offered.split(",")[0])
         self.end_headers()
-        self.send_frame(0x81, json.dumps({name.lower(): text for name, text in self.headers.items()}).encode())
+        self.send_frame(
+            0x81, json.dumps({name.lower(): text for name, text in self.headers.items()}).encode()
+        )
         self.close_connection = True
         while head := self.rfile.read(2):
             size = head[1] & 127
@@ -139,6 +144,17 @@ class Digest(socketserver.StreamRequestHandler):
         self.wfile.write(hashlib.file_digest(self.rfile, "sha256").hexdigest().encode())
 
 
+class Slow(socketserver.StreamRequestHandler):
+    """Its first line has the seconds to wait, and perhaps "mute". The rest's digest goes into SEEN."""
+
+    def handle(self):
+        seconds, *is_mute = self.rfile.readline().split()
+        if is_mute:
+            self.request.shutdown(socket.SHUT_WR)
+        time.sleep(int(seconds))
+        SEEN.append(hashlib.file_digest(self.rfile, "sha256").hexdigest())
+
+
 class Flood(socketserver.StreamRequestHandler):
     def handle(self):
         pour(self.wfile.write)
@@ -159,6 +175,7 @@ for host, port, handler in [
     ("127.0.0.1", 9000, Echo),
     ("127.0.0.1", 9001, Digest),
     ("127.0.0.1", 9002, Flood),
+    ("127.0.0.1", 9003, Slow),
 ]:
     Server.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
     threading.Thread(target=Server((host, port), handler).serve_forever).start()
