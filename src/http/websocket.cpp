@@ -101,9 +101,9 @@ Task<std::optional<WebSocket::Message>> WebSocket::receive(Deadline deadline) {
 }
 
 Task<> WebSocket::send(std::string_view data, bool is_binary) {
-  const wslay_event_msg message{.opcode = is_binary ? WSLAY_BINARY_FRAME : WSLAY_TEXT_FRAME,
-                                .msg = reinterpret_cast<const std::uint8_t*>(data.data()),
-                                .msg_length = data.size()};
+  const std::uint8_t opcode = is_binary ? WSLAY_BINARY_FRAME : WSLAY_TEXT_FRAME;
+  const wslay_event_msg message{
+      .opcode = opcode, .msg = reinterpret_cast<const std::uint8_t*>(data.data()), .msg_length = data.size()};
   if (wslay_event_queue_msg(context_, &message) != 0)
     throw Error(ErrorKind::unavailable, "the WebSocket is closed");
   return flush(after(kStalledSocketPatience));

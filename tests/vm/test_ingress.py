@@ -1,4 +1,4 @@
-"""Guests' ports: through the ingress, through port and DevTools sessions, and raw; and TLS on the listener."""
+"""Guests' ports, through the ingress, through sessions and raw; and TLS on the listener."""
 
 import contextlib
 import hashlib

@@ -111,7 +111,8 @@ def test_a_page_reaches_neither_another_sandbox_nor_the_api(server, box, page):
         fetch('{there}/stolen', {{credentials: 'include', mode: 'no-cors', method: 'POST'}}),
         fetch('{there}/stolen', {{credentials: 'include', mode: 'no-cors', referrerPolicy: 'no-referrer'}}),
         new Promise((resolve, reject) => Object.assign(
-            new WebSocket('{there.replace("https", "wss")}/socket?stolen'), {{onopen: resolve, onerror: reject}})),
+            new WebSocket('{there.replace("https", "wss")}/socket?stolen'),
+            {{onopen: resolve, onerror: reject}})),
         fetch('https://{NAMES[0]}:8443/openapi.json'),
     ]).then(results => results.map(result => result.status))"""
     assert page.evaluate(attempts) == ["fulfilled"] * 3 + ["rejected"] * 2

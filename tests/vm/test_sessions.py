@@ -233,14 +233,14 @@ def test_a_close_frame_ends_a_flood_cleanly(server, box):
 
 
 def test_a_slow_reader_that_sends_heartbeats_gets_the_end_of_the_output(server, box):
-    session = process(box, "head -c 500000 /dev/zero")
+    session = process(box, "head -c 220000 /dev/zero")  # The end waits in the server's socket.
     with attach(box, session, is_slow=True) as socket:
         wait_until(
             lambda: "ended_at" in server.call("GET", f"{box.path}/processes/{session['id']}").body, "it"
         )
         time.sleep(3)  # Longer than a closing HTTP connection is kept.
         socket.say("heartbeat")
-        assert (socket.exit_code(), len(socket.output)) == (0, 500000)
+        assert (socket.exit_code(), len(socket.output)) == (0, 220000)
 
 
 def test_revoking_a_session_or_its_key_ends_its_streams(server, box):
