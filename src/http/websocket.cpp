@@ -13,7 +13,6 @@ namespace {
 
 constexpr std::uint64_t kMaxWebSocketMessage = 2 * kMiB;
 constexpr Duration kStalledSocketPatience = 1h;
-constexpr Duration kClosePatience = 2s;
 
 }  // namespace
 
@@ -102,9 +101,9 @@ Task<std::optional<WebSocket::Message>> WebSocket::receive(Deadline deadline) {
 }
 
 Task<> WebSocket::send(std::string_view data, bool is_binary) {
-  const wslay_event_msg message{.opcode = is_binary ? WSLAY_BINARY_FRAME : WSLAY_TEXT_FRAME,
-                                .msg = reinterpret_cast<const std::uint8_t*>(data.data()),
-                                .msg_length = data.size()};
+  const std::uint8_t opcode = is_binary ? WSLAY_BINARY_FRAME : WSLAY_TEXT_FRAME;
+  const wslay_event_msg message{
+      .opcode = opcode, .msg = reinterpret_cast<const std::uint8_t*>(data.data()), .msg_length = data.size()};
   if (wslay_event_queue_msg(context_, &message) != 0)
     throw Error(ErrorKind::unavailable, "the WebSocket is closed");
   return flush(after(kStalledSocketPatience));
@@ -126,8 +125,8 @@ Task<> WebSocket::flush(Deadline deadline) {
   output_.clear();
 }
 
-Task<> WebSocket::close(std::uint16_t code) {
-  const Deadline deadline = after(kClosePatience);
+Task<> WebSocket::close(std::uint16_t code, Duration patience) {
+  const Deadline deadline = after(patience);
   try {
     co_await flush(deadline);  // A close would overtake what is queued.
     wslay_event_queue_close(context_, code, nullptr, 0);

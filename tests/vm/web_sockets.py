@@ -23,15 +23,21 @@ class Refused(Exception):
 class WebSocket:
     """It reads only while one of its methods runs, so one that is left alone stalls."""
 
-    def __init__(self, address, url, headers=None, **options):
-        """Connects to `address`, whatever host `url` names."""
+    def __init__(self, address, url, headers=None, is_slow=False, **options):
+        """Connects to `address`, whatever host `url` names. A slow one buffers next to nothing."""
         import websockets.client  # Here, so that hosts without it can run the other tests.
 
         async def connect():
             host, _, port = address.rpartition(":")
             settings = {"ping_interval": None, "max_size": None, "close_timeout": 1, "open_timeout": None}
-            tcp = socket.create_connection((host, int(port)))
-            return await websockets.client.connect(url, sock=tcp, extra_headers=headers, **settings, **options)
+            tcp = socket.socket()
+            if is_slow:
+                tcp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
+                settings.update(max_queue=1, read_limit=1024)
+            tcp.connect((host, int(port)))
+            return await websockets.client.connect(
+                url, sock=tcp, extra_headers=headers, **settings, **options
+            )
 
         self.errors = websockets.exceptions
         self.loop = asyncio.new_event_loop()
@@ -78,14 +84,18 @@ class WebSocket:
 class Attachment(WebSocket):
     """A session's frames. `output` has what its process has printed."""
 
-    def __init__(self, server, session, transport="authorization_header", token=None, headers=None):
+    def __init__(
+        self, server, session, transport="authorization_header", token=None, headers=None, **options
+    ):
         token = token or session["attach"]["token"]
         headers = dict(headers or {})
         if transport == "authorization_header":
             headers["authorization"] = f"Bearer {token}"
         offered = [token] if transport == "sec_websocket_protocol" else None
         url = f"ws://{server.address}/v1/sessions/{session.get('id') or session['session_id']}/attach"
-        super().__init__(server.address, url, headers, subprotocols=offered)
+        super().__init__(server.address, url, headers, subprotocols=offered, **options)
+        self.session = session
+        self.last_seq = 0
         self.output = b""
         self.matched = 0
         if transport == "first_frame":
@@ -104,6 +114,7 @@ class Attachment(WebSocket):
         if len(text) < 1000:
             validate(frame, {"$ref": "#/components/schemas/Event"})
         if "data_base64" in frame:
+            self.last_seq = frame["seq"]
             self.output += base64.b64decode(frame["data_base64"], validate=True)
         return frame
 
@@ -125,6 +136,9 @@ class Attachment(WebSocket):
         except TimeoutError:
             raise AssertionError(f"{text} never came: {self.output[-500:]}") from None
         self.matched = at + len(text)
+
+    def exit_code(self):
+        return self.until("process_exited")["exit_code"]
 
     def error(self):
         error = self.until("error")
