@@ -17,8 +17,9 @@ struct FromRegistry {
   std::string reference;
   std::optional<std::string> username;
   std::optional<std::string> password;
+  std::optional<std::string> base;  // SPACE takes its kernel from that template. Here there is only one.
 };
-BOOST_DESCRIBE_STRUCT(FromRegistry, (), (reference, username, password))
+BOOST_DESCRIBE_STRUCT(FromRegistry, (), (reference, username, password, base))
 
 // An OCI image, by the digests of its blobs: "sha256:" and 64 digits, which are also their uploads' keys.
 struct ImageBlobs {

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "api/native/guest_routes.h"
+#include "api/native/template_routes.h"
 #include "api/native/tenant_routes.h"
 #include "api/native/volume_routes.h"
 
@@ -77,7 +78,8 @@ std::span<const Route> routes() {
   static const std::vector<Route> all = [] {
     std::vector<Route> joined;
     for (const std::span<const Route> part :
-         {std::span<const Route>(kRoutes), tenant_routes(), guest_routes(), volume_routes()})
+         {std::span<const Route>(kRoutes), tenant_routes(), guest_routes(), volume_routes(),
+          template_routes(), build_routes(), pool_routes()})
       joined.insert(joined.end(), part.begin(), part.end());
     return joined;
   }();
