@@ -117,6 +117,11 @@ Task<int> execute(Context& context, Doctor /*options*/) {
         throw Error(ErrorKind::failed_precondition,
                     "the filesystem cannot share blocks (no reflink), so a fork copies the disk");
       }));
+  advice.push_back(requirement("skopeo", "sudo apt-get install skopeo", [] {
+    const std::optional<fs::path> program = sys::find_program("skopeo");
+    if (!program) throw Error(ErrorKind::not_found, "not installed, so no container image can be imported");
+    return program->native();
+  }));
   print_checks(advice, "advice");
 
   if (!in_use.empty())

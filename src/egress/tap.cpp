@@ -32,6 +32,15 @@ route replace local default dev lo table main
                      jail::kTapName, model::kGatewayAddress, model::kGuestAddress, model::kGuestMac);
 }
 
+// What a program sends comes straight back in on loopback, where the firewall takes it for a guest's.
+std::string loopback_commands() {
+  return fmt::format(R"(link set lo up
+address replace {0} dev lo
+route replace local default dev lo src {0} table main
+)",
+                     model::kGuestAddress);
+}
+
 // tproxy keeps no state, so a guest cannot fill the host's table of connections. With no gateway's socket
 // there, the kernel refuses TCP and UDP by itself.
 std::string firewall_commands() {
@@ -79,22 +88,22 @@ TapSockets make_sockets() {
   return sockets;
 }
 
-void configure_namespace() {
+void configure_namespace(const std::string& links) {
   if (fs::exists("/proc/sys/net/ipv6")) sys::write_file("/proc/sys/net/ipv6/conf/all/disable_ipv6", "1");
   // Every refusal arrives, so that clients fall back at once.
   sys::write_file("/proc/sys/net/ipv4/icmp_ratemask", "0");
   sys::write_file("/proc/sys/net/ipv4/tcp_rmem", "4096 131072 1048576");
   sys::run_program({"nft", "-f", "-"}, kTapPatience, firewall_commands());
-  sys::run_program({"ip", "-batch", "-"}, kTapPatience, link_commands());
+  sys::run_program({"ip", "-batch", "-"}, kTapPatience, links);
 }
 
-TapSockets run_tap_helper(const sys::Fd& vmm, const fs::path& names_file) {
-  const sys::Fd names = sys::open_file(names_file, O_RDWR | O_CREAT);
+TapSockets run_tap_helper(const sys::Fd& vmm, const sys::Fd& names, const std::string& links) {
+  const sys::Fd input = sys::make_sealed_file("links", links);
   const sys::Fd output = sys::make_memory_file("output");
   const auto [ours, theirs] = sys::make_socket_pair();
   // Only a process with one thread can enter a user namespace.
   sys::Process helper = sys::spawn({"/proc/self/exe", std::string(kTapCommand)},
-                                   {-1, -1, output.get(), vmm.get(), theirs.get(), names.get()});
+                                   {input.get(), -1, output.get(), vmm.get(), theirs.get(), names.get()});
   const sys::ExitStatus status = helper.wait_blocking(kTapPatience).value();
   if (!status.success()) {
     const std::string cause = sys::read_file(sys::path_of(output));
@@ -110,15 +119,23 @@ TapSockets run_tap_helper(const sys::Fd& vmm, const fs::path& names_file) {
 }  // namespace
 
 Task<std::shared_ptr<const TapSockets>> open_tap(sys::Workers& workers, sys::Fd vmm, fs::path names_file) {
-  TapSockets sockets = co_await workers.run([&] { return run_tap_helper(vmm, names_file); });
+  TapSockets sockets = co_await workers.run(
+      [&] { return run_tap_helper(vmm, sys::open_file(names_file, O_RDWR | O_CREAT), link_commands()); });
+  co_return std::make_shared<const TapSockets>(std::move(sockets));
+}
+
+Task<std::shared_ptr<const TapSockets>> capture_traffic_of(sys::Workers& workers, sys::Fd program) {
+  TapSockets sockets = co_await workers.run(
+      [&] { return run_tap_helper(program, sys::make_memory_file("names"), loopback_commands()); });
   co_return std::make_shared<const TapSockets>(std::move(sockets));
 }
 
 int tap_helper_main() {
   try {
+    const std::string links = sys::read_file("/proc/self/fd/0");
     jail::enter_network_of(kVmmFd);
     const TapSockets sockets = make_sockets();
-    configure_namespace();
+    configure_namespace(links);
     sys::send_descriptors(kResultFd, ' ', sockets.numbers());
     return 0;
   } catch (const std::exception& error) {

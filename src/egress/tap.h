@@ -16,6 +16,9 @@ constexpr std::string_view kTapCommand = "__tap";
 // repeat.
 Task<std::shared_ptr<const TapSockets>> open_tap(sys::Workers& workers, sys::Fd vmm, fs::path names_file);
 
+// The same for a jailed program's own traffic, in a namespace with no tap. It must not have started yet.
+Task<std::shared_ptr<const TapSockets>> capture_traffic_of(sys::Workers& workers, sys::Fd program);
+
 int tap_helper_main();
 
 }  // namespace paddock::egress

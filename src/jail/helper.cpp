@@ -14,6 +14,7 @@
 #include <sys/syscall.h>
 
 #include <csignal>
+#include <tuple>
 
 #include "jail/cgroup.h"
 #include "jail/helper_protocol.h"
@@ -79,6 +80,18 @@ void limit(__rlimit_resource resource, rlim_t value) {
   sys::check(::setrlimit(resource, &limits), "set a resource limit");
 }
 
+void lower_priority() {
+  sys::check(::setpriority(PRIO_PROCESS, 0, 10), "lower the priority");
+  // Where the kernel groups by session, a process's own priority counts only within its session.
+  const sys::Fd session(::open("/proc/self/autogroup", O_WRONLY | O_CLOEXEC));
+  if (session) std::ignore = ::write(session.get(), "10", 2);
+}
+
+void wait_for_start(int pipe) {
+  char byte = 0;
+  if (::read(pipe, &byte, 1) != 1) ::_exit(1);
+}
+
 struct Caller {
   uid_t uid = ::geteuid();
   gid_t gid = ::getegid();
@@ -87,7 +100,7 @@ struct Caller {
 
 // Runs as PID 1 of the new namespaces.
 [[noreturn]] void confine_and_exec(const HelperRequest& request, const Caller& caller, pid_t host_pid,
-                                   const sys::Fd& report) {
+                                   sys::Fd& report) {
   const Spec& spec = request.spec;
   const uid_t uid =
       spec.lasting_owner ? kFirstLastingUid + *spec.lasting_owner % kLastingUids : kFirstJailUid + host_pid;
@@ -96,11 +109,12 @@ struct Caller {
   // When the host runs out of memory, this dies before the server does.
   sys::write_file("/proc/self/oom_score_adj", "1000");
   sys::check(::setsid(), "make a session");
+  if (spec.low_priority) lower_priority();
   sys::check(::sethostname("jail", 4), "set the host name");
   if (spec.tap != Tap::none) make_tap(spec.tap, kFirstFd + request.fd_count, own_uid.value_or(kInnerUid));
   enter_private_root(spec, own_uid);
   sys::check(::dup2(sys::open_file("/dev/null", O_RDONLY).get(), STDIN_FILENO), "close stdin");
-  sys::check(::dup2(STDERR_FILENO, STDOUT_FILENO), "redirect stdout");
+  sys::check(::dup2(spec.stdout_fd.value_or(STDERR_FILENO), STDOUT_FILENO), "redirect stdout");
 
   if (own_uid) become(*own_uid);
   drop_capabilities();
@@ -118,12 +132,16 @@ struct Caller {
 
   restrict_syscalls(spec.syscalls);
   const std::vector<char*> argv = sys::c_strings(spec.argv);
-  const std::array<char*, 1> no_environment{};
-  ::execve(argv[0], argv.data(), no_environment.data());
+  const std::vector<char*> environment = sys::c_strings(spec.environment);
+  if (spec.start_fd) {
+    report = sys::Fd(STDERR_FILENO);  // That lets `launch` return.
+    wait_for_start(*spec.start_fd);
+  }
+  ::execve(argv[0], argv.data(), environment.data());
   throw Error::system(errno, "run " + spec.argv[0]);
 }
 
-void start_child(const HelperRequest& request, const sys::Fd& report) {
+void start_child(const HelperRequest& request, sys::Fd& report) {
   const Caller caller;
   sys::Pipe go_ahead = sys::make_pipe();
   const sys::Fd cgroup =

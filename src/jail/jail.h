@@ -66,10 +66,18 @@ struct Spec {
   // Where jails get a host uid each: this picks it, so that the next such jail owns the files that this one
   // makes.
   std::optional<std::uint32_t> lasting_owner;
+  std::vector<std::string> environment;  // Each is NAME=VALUE.
+  // It yields the CPU and the disk to sandboxes.
+  bool low_priority = false;
+  // One of its descriptors, to be its stdout in place of `output`.
+  std::optional<int> stdout_fd;
+  // One of its descriptors, a pipe. The jail is then built at once, and the program starts when a byte comes.
+  std::optional<int> start_fd;
 };
 BOOST_DESCRIBE_STRUCT(Spec, (),
                       (argv, mounts, syscalls, max_file_size, max_open_files, pid_file, dies_with_caller,
-                       shares_host_network, tap, run_folder_size, cgroup, cgroup_limits, lasting_owner))
+                       shares_host_network, tap, run_folder_size, cgroup, cgroup_limits, lasting_owner,
+                       environment, low_priority, stdout_fd, start_fd))
 
 // The program's first descriptor after stdin, stdout and stderr.
 constexpr int kFirstFd = 3;
