@@ -9,7 +9,7 @@ constexpr Duration kAppCallPatience = 2min;
 constexpr Duration kReadyInterval = 200ms;
 // For an app with no check of its own: long enough to show that it does not fail at once.
 constexpr Duration kUncheckedStart = 2s;
-constexpr std::size_t kAppOutputShown = 2 * kKiB;
+constexpr std::size_t kAppOutputShown = 2048;
 
 // $0 is the app's files' stem, and $1 its command. The status is in memory, so a boot clears it.
 constexpr const char* kLaunchScript =

@@ -51,8 +51,8 @@ void put_build(Changes& changes, const model::Build& build, const std::vector<mo
   changes.append(
       {"INSERT INTO builds VALUES ($1, $2, $3, $4, $5, $6) "
        "ON CONFLICT (id) DO UPDATE SET completed_at = $4, body = $5, log = $6",
-       {build.id, build.tenant, build.name, column(build.completed_at), sys::encode(build),
-        sys::encode(log)}});
+       {build.id, build.tenant, build.name, build.completed_at ? column(*build.completed_at) : Value(),
+        sys::encode(build), sys::encode(log)}});
 }
 
 Task<std::optional<model::Build>> find_build(Store& store, const std::string& tenant, const std::string& id) {
