@@ -54,6 +54,7 @@ find_library(PSL psl REQUIRED)
 find_library(SECCOMP seccomp REQUIRED)
 find_library(EXT2FS ext2fs REQUIRED)
 find_library(COM_ERR com_err REQUIRED)
+find_library(ISAL isal REQUIRED)
 
 function(paddock_sanitize target)
   if(PADDOCK_SANITIZE)

@@ -1,6 +1,6 @@
 paddock_embed(api/mcp/tools.json)
 paddock_embed(control/build/steps.sh)
-paddock_embed(image/base_setup.sh)
+paddock_embed_folder(image/setup *.*)
 paddock_embed_folder(api/native/openapi *.json)
 paddock_embed_folder(egress/selftest *.py)
 
@@ -22,7 +22,7 @@ paddock_layer(engine USES jail http model sys)
 paddock_layer(egress USES jail http model sys
               LINKS Boost::url OpenSSL::Crypto ZLIB::ZLIB ${CARES} ${LDNS} ${PSL} APART egress/gateway/dns_message.cpp egress/selftest.cpp)
 paddock_layer(snapshot USES blob model sys)
-paddock_layer(image USES jail model sys LINKS LibArchive::LibArchive ${EXT2FS} ${COM_ERR})
+paddock_layer(image USES jail model sys LINKS LibArchive::LibArchive ${EXT2FS} ${COM_ERR} ${ISAL} ${ZSTD})
 paddock_layer(volume USES jail link sys)
 paddock_layer(guest USES link model sys LINKS ${FUSE_STATIC} WITHOUT guest/main.cpp)
 paddock_layer(node USES engine egress snapshot image volume blob jail link model sys)

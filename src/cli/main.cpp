@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "cli/local_terminal.h"
 #include "egress/tap.h"
+#include "image/convert.h"
 #include "jail/jail.h"
 #include "sys/log.h"
 #include "volume/main.h"
@@ -49,6 +50,8 @@ int main(int argc, char** argv) {
   if (argc == 2 && argv[1] == paddock::egress::kTapCommand) return paddock::egress::tap_helper_main();
   if (argc == 2 && argv[1] == paddock::egress::kGatewayCommand) return paddock::egress::gateway_main();
   if (argc == 3 && argv[1] == paddock::volume::kServerCommand) return paddock::volume::server_main(argv[2]);
+  if (argc == 3 && argv[1] == paddock::image::kConverterCommand)
+    return paddock::image::converter_main(argv[2]);
 
   int code = cli::kOwnFailure;
   std::optional<cli::Context> context;

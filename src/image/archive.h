@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <functional>
 #include <memory>
 #include <string>
@@ -14,6 +15,7 @@ struct archive_entry;
 // Owners for libarchive's handles.
 namespace paddock::image {
 
+// Names come as the archive has them, whatever their encoding.
 class TarReader {
  public:
   // Returns the next bytes of the archive, or none at its end.
@@ -30,12 +32,29 @@ class TarReader {
   std::string_view read(std::span<char> buffer);
 
  private:
+  void check(std::int64_t result);
+
   Source source_;
+  std::exception_ptr source_error_;
   std::unique_ptr<archive, int (*)(archive*)> archive_;
 };
 
 // Takes xz, zstd, or data that is not compressed.
 std::string decompress(std::string_view data);
+
+// Of folders and regular files, all root's.
+class ArchiveWriter {
+ public:
+  enum class Format : std::uint8_t { tar, cpio };
+
+  ArchiveWriter(const sys::Fd& output, Format format);
+
+  void add(const std::string& path, unsigned mode, std::string_view content);
+  void finish();
+
+ private:
+  std::unique_ptr<archive, int (*)(archive*)> archive_;
+};
 
 struct CpioFile {
   std::string path;

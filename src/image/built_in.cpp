@@ -1,53 +1,19 @@
 #include "image/built_in.h"
 
-#include <archive_entry.h>
 #include <poll.h>
 
 #include <atomic>
 #include <csignal>
 
-#include <fmt/format.h>
-
-#include "image/base_setup.sh.h"
-#include "image/ext4.h"
-#include "image/kernel.h"
-#include "sys/crypto.h"
+#include "image/debian_root.h"
 #include "sys/process.h"
 #include "sys/text.h"
-#include "sys/ids.h"
 
 namespace paddock::image {
 namespace {
 
 constexpr Duration kBuildPatience = 90min;
-constexpr std::uint64_t kDiskCapacity = 4 * kGiB;
 constexpr std::size_t kLogTail = 2 * kKiB;
-
-std::vector<std::string> mmdebstrap_command() {
-  return {
-      "mmdebstrap", "--verbose",
-      // Mounts stay in a namespace, so an interrupted run leaves none on the host.
-      "--mode=unshare", "--variant=apt", "--architectures=amd64", "--format=tar",
-      // tiny-initramfs is the lightest way to satisfy the kernel's package. We bring our own initramfs.
-      "--include=bash,python3,python3-pip,python3-venv,python3-dev,python-is-python3,nodejs,npm,g++,make,git,"
-      "curl,openssh-client,ca-certificates,sudo,passwd,procps,iproute2,kmod,less,xz-utils,unzip,netbase,"
-      "vim,tmux,mount,tiny-initramfs,linux-image-cloud-amd64",
-      "--aptopt=Acquire::Retries \"3\"",
-      fmt::format("--customize-hook=chroot \"$1\" sh <<'END'\n{}END", embedded::base_setup_sh), "trixie",
-      "-"};
-}
-
-Manifest base_manifest() {
-  return {.defaults = {.user = "user"},
-          .warm_up = {
-              {"python3", "-c", "print(1)"}, {"bash", "-l", "-c", "echo"}, {"sh", "-c", "echo"}, {"echo"}}};
-}
-
-std::string base_entry_name() {
-  return "base-" + sys::sha256_hex(fmt::format("{} {} {}", sys::encode(mmdebstrap_command()),
-                                               sys::encode(base_manifest()), kBootModules))
-                       .substr(0, 16);
-}
 
 // Turns mmdebstrap's log into a few steps, and keeps its end for an error message.
 class BuildLog {
@@ -91,50 +57,6 @@ class BuildLog {
   int set_up_ = 0;
 };
 
-void extract_kernel(Ext4Image& disk, const std::string& version, const Image& image) {
-  sys::write_file(image.kernel(), unpack_kernel(disk.read_file("boot/vmlinuz-" + version)));
-  const std::string folder = "usr/lib/modules/" + version + "/";
-  fs::create_directory(image.modules());
-  int position = 0;
-  for (const std::string& module : boot_modules(disk.read_file(folder + "modules.dep"))) {
-    sys::write_file(image.modules() / fmt::format("{:02}-{}", ++position, fs::path(module).stem().native()),
-                    decompress(disk.read_file(folder + module)));
-  }
-}
-
-void write_image(sys::Fd tar_stream, const std::atomic<bool>& abandoned, Image& image) {
-  sys::Sha256 digest;
-  std::string buffer(kMiB, '\0');
-  TarReader tar([&] {
-    pollfd readable{.fd = tar_stream.get(), .events = POLLIN, .revents = 0};
-    while (!abandoned && ::poll(&readable, 1, 100) != 1) {
-    }
-    const std::string_view bytes(buffer.data(),
-                                 abandoned ? 0 : sys::try_read(tar_stream.get(), buffer).value_or(0));
-    digest.add(bytes);
-    return bytes;
-  });
-
-  Ext4Image disk(image.disk(), kDiskCapacity);
-  constexpr std::string_view kKernelPrefix = "boot/vmlinuz-";
-  std::string kernel_version;
-  while (archive_entry* entry = tar.next()) {
-    const std::string path = normal_path(archive_entry_pathname(entry));
-    if (path.starts_with(kKernelPrefix)) kernel_version = path.substr(kKernelPrefix.size());
-    disk.add(path, entry, tar);
-  }
-  if (kernel_version.empty()) throw Error(ErrorKind::internal, "no kernel arrived");
-  digest.add(sys::read_all(tar_stream.get()));  // The padding after the last entry.
-  extract_kernel(disk, kernel_version, image);
-  disk.finish();
-
-  image.manifest.id = sys::random_hex(16);
-  image.manifest.digest = "sha256:" + digest.finish_hex();
-  sys::write_file(image.manifest_file(), sys::encode(image.manifest));
-  // Jails run under other uids. The cache's own folder keeps other users out.
-  for (const fs::path& file : {image.disk(), image.kernel()}) fs::permissions(file, fs::perms(0444));
-}
-
 // Where mmdebstrap assembles the root. It works under other uids, so this cannot be in the private cache.
 fs::path make_work_folder() {
   const char* parent = std::getenv("TMPDIR");
@@ -143,22 +65,22 @@ fs::path make_work_folder() {
   return path;
 }
 
-class BaseBuild {
+class BuiltInBuild {
  public:
-  BaseBuild(Loop& loop, const Progress& progress) : loop_(loop), log_(progress), tasks_(loop) {}
+  BuiltInBuild(Loop& loop, const BuiltInRecipe& recipe, const Progress& progress)
+      : loop_(loop), recipe_(recipe), log_(progress), tasks_(loop) {}
 
   Task<> run(fs::path draft) {
-    image_ = {.folder = std::move(draft), .manifest = base_manifest()};
     sys::Pipe tar = sys::make_pipe();
     sys::Pipe log = sys::make_pipe();
     const sys::TemporaryFolder work(make_work_folder());
     fs::permissions(work.path(), fs::perms(0755));
-    std::vector<std::string> command = mmdebstrap_command();
+    std::vector<std::string> command = recipe_.command;
     command.insert(command.begin(), {"env", "TMPDIR=" + work.path().native()});
     sys::Process mmdebstrap = sys::spawn(command, {-1, tar.writer.get(), log.writer.get()});
     tar.writer = {};
     log.writer = {};
-    tasks_.spawn(convert(std::move(tar.reader)));
+    tasks_.spawn(write_disk(std::move(tar.reader), std::move(draft)));
 
     std::exception_ptr interruption;
     try {
@@ -173,21 +95,30 @@ class BaseBuild {
     if (interruption) std::rethrow_exception(interruption);
     if (status.success() && !conversion_error_) co_return;
     // Whichever side fails first takes the other with it, so both get their say.
-    throw Error(ErrorKind::failed_precondition, "cannot make the base template: {}mmdebstrap {}:\n{}",
-                conversion_error_ ? *conversion_error_ + "; " : "", status.describe(), log_.tail());
+    throw Error(ErrorKind::failed_precondition, "cannot make the {} template: {}mmdebstrap {}:\n{}",
+                recipe_.name, conversion_error_ ? *conversion_error_ + "; " : "", status.describe(),
+                log_.tail());
   }
 
  private:
-  Task<> convert(sys::Fd tar) {
+  Task<> write_disk(sys::Fd tar, fs::path draft) {
+    std::string buffer(kMiB, '\0');
+    const TarReader::Source source = [&] {
+      pollfd readable{.fd = tar.get(), .events = POLLIN, .revents = 0};
+      while (!abandoned_ && ::poll(&readable, 1, 100) != 1) {
+      }
+      return std::string_view(buffer.data(), abandoned_ ? 0 : sys::try_read(tar.get(), buffer).value_or(0));
+    };
     try {
-      co_await converter_.run([&] { write_image(std::move(tar), abandoned_, image_); });
+      co_await converter_.run([&] { write_built_in(recipe_, source, draft); });
     } catch (const std::exception& error) {
       conversion_error_ = error.what();
     }
+    tar = {};  // Or mmdebstrap would wait for a reader that has failed.
   }
 
   Loop& loop_;
-  Image image_;
+  const BuiltInRecipe& recipe_;
   BuildLog log_;
   std::atomic<bool> abandoned_ = false;
   std::optional<std::string> conversion_error_;
@@ -198,21 +129,22 @@ class BaseBuild {
 }  // namespace
 
 std::optional<Image> find_built_in(const fs::path& cache_folder, std::string_view name) {
-  if (name != "base") return std::nullopt;
-  return open_image(cache_folder / kImagesFolder / base_entry_name());
+  return open_image(cache_folder / kImagesFolder / recipe_of(name).folder_name());
 }
 
-Task<Image> get_built_in(Loop& loop, sys::Workers& workers, fs::path cache_folder, std::string name, Progress report) {
+Task<Image> get_built_in(Loop& loop, sys::Workers& workers, fs::path cache_folder, std::string name,
+                         Progress report) {
   const Progress progress = [&](std::string_view step) {
-    report(fmt::format("making the base template: {}", step));
+    report(fmt::format("making the {} template: {}", name, step));
   };
+  const BuiltInRecipe recipe = recipe_of(name);
   Cache cache(workers, cache_folder / kImagesFolder);
-  std::optional<BaseBuild> build;
+  std::optional<BuiltInBuild> build;
   const Cache::Maker make = [&](fs::path draft) {
-    return build.emplace(loop, progress).run(std::move(draft));
+    return build.emplace(loop, recipe, progress).run(std::move(draft));
   };
-  const fs::path folder = co_await cache.get(base_entry_name(), make, progress);
-  const std::optional<Image> image = co_await workers.run([&] { return find_built_in(cache_folder, name); });
+  const fs::path folder = co_await cache.get(recipe.folder_name(), make, progress);
+  const std::optional<Image> image = co_await workers.run([&] { return open_image(folder); });
   if (!image)
     throw Error(ErrorKind::internal, "{} is damaged (remove it, and it is made again)", folder.native());
   co_return *image;

@@ -17,9 +17,10 @@ struct Conversion {
 };
 
 // Writes them into an ext4 image, in a jail. False if they make no layer, as their meaning depends on what is
-// beneath them. Throws if one is damaged, naming it.
+// beneath them. Throws if one is damaged, naming it. The layers' files become read-only. The disk is synced,
+// or else removed.
 Task<bool> convert(Loop& loop, sys::Workers& workers, Conversion conversion);
 
-int converter_main(std::span<char* const> arguments);
+int converter_main(std::string_view order);
 
 }  // namespace paddock::image

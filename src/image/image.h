@@ -29,8 +29,7 @@ struct Manifest {
   std::string tenant;
   model::NetworkPolicy network;
 };
-BOOST_DESCRIBE_STRUCT(Manifest, (),
-                      (version, id, digest, layers, defaults, warm_up, apps, tenant, network))
+BOOST_DESCRIBE_STRUCT(Manifest, (), (version, id, digest, layers, defaults, warm_up, apps, tenant, network))
 
 // A finished template, in the cache or among the pins. Nothing in its folder ever changes, so images share
 // files by hard links.

@@ -77,6 +77,13 @@ std::vector<Mount> system_libraries() {
   return mounts;
 }
 
+sys::Fd copy_own_program(const char* name) {
+  const sys::Fd program = sys::make_memory_file(name);
+  sys::copy_sparse(sys::open_file("/proc/self/exe", O_RDONLY).get(), program.get());
+  sys::seal(program);
+  return sys::open_file(sys::path_of(program), O_RDONLY);
+}
+
 bool has_own_uids() {
   std::istringstream map(sys::read_file("/proc/self/uid_map"));
   std::uint64_t inside = 0;

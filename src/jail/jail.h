@@ -93,6 +93,10 @@ std::optional<sys::Process> find(const fs::path& pid_file);
 // What a dynamically linked program needs to start.
 std::vector<Mount> system_libraries();
 
+// This program, sealed in memory under `name`, for a jail to run through /proc/self/fd. Its file may have
+// been replaced by an upgrade, or be closed to the jail's uid.
+sys::Fd copy_own_program(const char* name);
+
 // Whether jails get a host uid each. That takes root with the whole range of uids.
 bool has_own_uids();
 

@@ -1,7 +1,5 @@
 #include "volume/servers.h"
 
-#include <fcntl.h>
-
 #include <csignal>
 
 #include "jail/jail.h"
@@ -16,14 +14,6 @@ constexpr Duration kLockPatience = 1min;
 constexpr Duration kEndPatience = 30s;
 constexpr Duration kForgetPatience = 5s;
 constexpr int kProgramFd = kControlFd + 1;
-
-// A copy, as the file may have been replaced by an upgrade, or be closed to the jail's uid.
-sys::Fd copy_own_program() {
-  const sys::Fd program = sys::make_memory_file("paddock-volume");
-  sys::copy_sparse(sys::open_file("/proc/self/exe", O_RDONLY).get(), program.get());
-  sys::seal(program);
-  return sys::open_file(sys::path_of(program), O_RDONLY);
-}
 
 // FNV-1a. It decides who owns a volume's files, so it must never change.
 std::uint32_t owner_number(std::string_view id) {
@@ -140,7 +130,7 @@ Task<std::shared_ptr<Servers::Running>> Servers::find_or_start(const std::string
   const auto lock = co_await locks_.lock(id, after(kLockPatience));
   if (const auto found = running_.find(id); found != running_.end()) co_return found->second;
   if (!program_) {
-    sys::Fd copy = co_await workers_.run(copy_own_program);
+    sys::Fd copy = co_await workers_.run([] { return jail::copy_own_program("paddock-volume"); });
     if (!program_) program_ = std::move(copy);
   }
   auto ends = sys::make_socket_pair();

@@ -18,9 +18,3 @@ chown -R user:user /usr/local
 
 # Every program loads the locale. From an archive that is one file, not a dozen.
 localedef --quiet --add-to-archive /usr/lib/locale/C.utf8
-
-# Nothing of the host that built it.
-printf '127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n' >/etc/hosts
-echo sandbox >/etc/hostname
-rm -f /etc/resolv.conf /etc/machine-id /boot/initrd.img* /initrd.img* /vmlinuz*
-touch /etc/resolv.conf /etc/machine-id

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "image/archive.h"
+#include "image/recipes.h"
+
+namespace paddock::image {
+
+// Fills a built-in template's folder from the archive of its root: the disk, the kernel that is on it, and
+// the manifest. Blocks.
+void write_built_in(const BuiltInRecipe& recipe, const TarReader::Source& root, const fs::path& folder);
+
+}  // namespace paddock::image
