@@ -67,6 +67,9 @@ class FilesystemWriter {
     for (Inode& inode : inodes_) write_inode(inode);
     free_unused_blocks();
     check_ext4(ext2fs_calculate_summary_stats(fs_.get(), 0), "count the blocks");
+    // libext2fs counts them also without the feature, to which e2fsck objects.
+    for (dgrp_t group = 0; group < fs_->group_desc_count; ++group)
+      ext2fs_bg_itable_unused_set(fs_.get(), group, 0);
     ext2fs_mark_bb_dirty(fs_.get());
     ext2fs_mark_ib_dirty(fs_.get());
     check_ext4(ext2fs_flush2(fs_.get(), EXT2_FLAG_FLUSH_NO_SYNC), "write the tables");

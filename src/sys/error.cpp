@@ -45,12 +45,12 @@ std::string sys::quote(std::string_view text, std::size_t limit) {
   return fmt::format("\"{}\"{}", escaped, more);
 }
 
-std::string as_utf8(std::string_view bytes) {
-  if (is_utf8(bytes)) return std::string(bytes);
+std::string sys::as_utf8(std::string_view bytes) {
+  if (sys::is_utf8(bytes)) return std::string(bytes);
   std::string text;
   while (!bytes.empty()) {
     std::size_t size = 1;
-    while (size <= 4 && !is_utf8(bytes.substr(0, size))) ++size;
+    while (size <= 4 && !sys::is_utf8(bytes.substr(0, size))) ++size;
     text += size <= 4 ? bytes.substr(0, size) : "\xef\xbf\xbd";
     bytes.remove_prefix(size <= 4 ? size : 1);
   }
