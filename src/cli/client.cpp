@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "cli/home_lock.h"
 #include "http/sse.h"
 #include "model/network_rules.h"
 #include "sys/ids.h"
@@ -40,6 +41,7 @@ std::optional<ServerAddress> find_server(const Paths& paths) {
   // The lock proves that the address is our server's, and not a stranger's who took the port later.
   // A server's first start can take minutes, to try the engines.
   for (const Deadline deadline = after(10min); sys::FileLock::is_held(paths.lock_file());) {
+    if (HomeLock::command_holding(paths)) break;
     if (const auto url = sys::read_file_if_exists(paths.url_file())) {
       return ServerAddress{std::string(sys::trim(*url)), key ? *key : read_key_file(paths.key_file())};
     }

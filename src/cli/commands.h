@@ -42,6 +42,9 @@ Task<int> execute(Context& context, SecretSet options);
 Task<int> execute(Context& context, SecretList options);
 Task<int> execute(Context& context, SecretRemove options);
 
+// template.cpp
+Task<int> execute(Context& context, TemplateCommand options);
+
 // tenant.cpp
 Task<int> execute(Context& context, TenantCommand options);
 

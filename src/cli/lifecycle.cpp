@@ -1,7 +1,9 @@
 #include "cli/lifecycle.h"
 
+#include "cli/build_job.h"
 #include "cli/output.h"
 #include "cli/policy.h"
+#include "cli/template_import.h"
 #include "model/limits.h"
 #include "sys/text.h"
 
@@ -90,7 +92,9 @@ std::map<std::string, std::string> metadata_from(const std::vector<std::string>&
 
 Task<> NewSandbox::create(const SandboxOptions& options) {
   const json::value policy = co_await policy_from(api_, options.network);
-  const json::object body{{"template", options.template_ref},
+  std::string template_ref = options.template_ref;
+  if (options.image) template_ref = co_await template_for_image(context_, api_, *options.image);
+  const json::object body{{"template", template_ref},
                           {"snapshot_id", sys::to_json(options.snapshot)},
                           {"memory", !options.from_disk},
                           {"auto_lifecycle", sys::to_json(auto_lifecycle_from(options.idle))},
@@ -99,9 +103,7 @@ Task<> NewSandbox::create(const SandboxOptions& options) {
                           {"name", sys::to_json(options.name)},
                           {"env", environment_from(options.env)},
                           {"metadata", sys::to_json(metadata_from(options.metadata))},
-                          {"resources", json::object{{"vcpu", sys::to_json(options.cpus)},
-                                                     {"memory_mib", sys::to_json(options.memory_mib)},
-                                                     {"disk_mib", sys::to_json(options.disk_mib)}}}};
+                          {"resources", resources_from(options.size)}};
   // Not to be interrupted: without the answer there would be a sandbox and no id to delete it by.
   co_await sys::shield(ask(api_.request("POST", "/v1/sandboxes", body)));
   co_await await_operation(context_, api_, accepted_);

@@ -47,7 +47,7 @@ class McpSession {
   }
 
   Task<> serve_alone() {
-    PrivateServer server(context_);
+    PrivateServer server(context_, PrivateServer::state_for(options_.template_ref));
     co_await server.prepare();
     const PrivateServer::Work work = [this](ApiClient& api) { return lend_until_cancelled(api); };
     co_await server.run(work);

@@ -8,6 +8,7 @@
 #include "cli/guest_options.h"
 #include "cli/mcp_options.h"
 #include "cli/network_options.h"
+#include "cli/template_options.h"
 #include "cli/tenant_options.h"
 #include "cli/volume_options.h"
 
@@ -21,10 +22,9 @@ struct IdleOptions {
 
 struct SandboxOptions {
   std::string template_ref = "base";
+  std::optional<std::string> image;
   std::optional<std::string> name;
-  std::optional<int> cpus;
-  std::optional<std::uint64_t> memory_mib;
-  std::optional<std::uint64_t> disk_mib;
+  SizeOptions size;
   std::vector<std::string> env;
   NetworkOptions network;
   IdleOptions idle;
@@ -226,8 +226,8 @@ struct Exit {
 using Invocation =
     std::variant<Exit, Run, Serve, Create, Exec, List, Inspect, Remove, ActionCommand, SnapshotCommand,
                  SetupXfs, EgressLog, EgressShow, EgressEdit, EgressSet, EgressProfiles, EgressSelftest,
-                 SecretSet, SecretList, SecretRemove, TenantCommand, VolumeCommand, Shell, Copy, Forward,
-                 PortCommand, Logs, Stats, Complete, Mcp, Env, Doctor>;
+                 SecretSet, SecretList, SecretRemove, TemplateCommand, TenantCommand, VolumeCommand, Shell,
+                 Copy, Forward, PortCommand, Logs, Stats, Complete, Mcp, Env, Doctor>;
 
 Invocation parse_arguments(int argc, char** argv);
 

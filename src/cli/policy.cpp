@@ -103,6 +103,20 @@ std::string flag_for(const json::value& denial) {
   return advice;
 }
 
+void tell_of_entries(const json::array& entries, model::Verdict verdict) {
+  std::set<std::string> told;
+  for (const json::value& entry : entries) {
+    const std::string flag = flag_for(entry);
+    const std::string line =
+        fmt::format("{} {}: {}{}", verdict == model::Verdict::deny ? "blocked" : "could not reach",
+                    tame(text_at(entry, "host")), tame(text_at(entry, "message")),
+                    flag.empty() ? "" : "; to allow it, add " + flag);
+    if (told.insert(line).second && told.size() <= kMostDenialsTold) tell(line);
+  }
+  if (told.size() > kMostDenialsTold)
+    tell(fmt::format("and at least {} more", told.size() - kMostDenialsTold));
+}
+
 }  // namespace
 
 Task<json::value> policy_from(ApiClient& api, const NetworkOptions& options) {
@@ -122,17 +136,22 @@ Task<json::value> policy_from(ApiClient& api, const NetworkOptions& options) {
 Task<> tell_of_egress(ApiClient& api, std::string sandbox_id, model::Verdict verdict) {
   const json::value page = co_await api.get(
       fmt::format("{}/egress-log?verdict={}&limit=1000", sandbox_path(sandbox_id), sys::name_of(verdict)));
-  std::set<std::string> told;
-  for (const json::value& entry : page.at("data").as_array()) {
-    const std::string flag = flag_for(entry);
-    const std::string line =
-        fmt::format("{} {}: {}{}", verdict == model::Verdict::deny ? "blocked" : "could not reach",
-                    tame(text_at(entry, "host")), tame(text_at(entry, "message")),
-                    flag.empty() ? "" : "; to allow it, add " + flag);
-    if (told.insert(line).second && told.size() <= kMostDenialsTold) tell(line);
+  tell_of_entries(page.at("data").as_array(), verdict);
+}
+
+Task<> tell_of_build_egress(ApiClient& api, std::string build_id, model::Verdict verdict) {
+  json::array entries;
+  for (std::int64_t last = 0; entries.size() < 1000;) {
+    const json::value page =
+        co_await api.get(fmt::format("/v1/egress-log?sandbox_id={}&verdict={}&limit=1000&after={}", build_id,
+                                     sys::name_of(verdict), last));
+    if (page.at("data").as_array().empty()) break;
+    for (const json::value& entry : page.at("data").as_array()) {
+      if (text_at(entry, "sandbox_id") == build_id) entries.push_back(entry);
+    }
+    last = sys::from_json<std::int64_t>(page.at("next_after"));
   }
-  if (told.size() > kMostDenialsTold)
-    tell(fmt::format("and at least {} more", told.size() - kMostDenialsTold));
+  tell_of_entries(entries, verdict);
 }
 
 }  // namespace paddock::cli

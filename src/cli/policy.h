@@ -11,5 +11,6 @@ Task<json::value> policy_from(ApiClient& api, const NetworkOptions& options);
 
 // Tells on stderr of the log's entries with this verdict, and of the flags that would have allowed them.
 Task<> tell_of_egress(ApiClient& api, std::string sandbox_id, model::Verdict verdict);
+Task<> tell_of_build_egress(ApiClient& api, std::string build_id, model::Verdict verdict);
 
 }  // namespace paddock::cli

@@ -41,21 +41,11 @@ Task<> create_and_run(Context& context, ApiClient& api, NewSandbox& sandbox, con
   }
 }
 
-Task<> run_through(Context& context, ApiClient& api, const Run& options, int& code) {
+Task<int> run_through(Context& context, ApiClient& api, const Run& options) {
   NewSandbox sandbox(context, api);
+  int code = kOwnFailure;
   co_await sys::finally(create_and_run(context, api, sandbox, options, code), sandbox.discard());
-}
-
-// Without a server, a private one runs inside this process, so there is one path for both cases.
-Task<> run_alone(Context& context, const Run& options, int& code) {
-  PrivateServer server(context);
-  const std::optional<int> signal = co_await until_signal(context, server.prepare());
-  if (signal) {
-    code = 128 + *signal;
-    co_return;
-  }
-  const PrivateServer::Work work = [&](ApiClient& api) { return run_through(context, api, options, code); };
-  co_await server.run(work);
+  co_return code;
 }
 
 }  // namespace
@@ -63,16 +53,13 @@ Task<> run_alone(Context& context, const Run& options, int& code) {
 Task<int> execute(Context& context, Run options) {
   // If this process is killed, nobody else knows to delete the sandbox.
   options.sandbox.idle.stages = {"delete:1h"};
-  int code = kOwnFailure;
-  if (const auto server = find_server(context.paths)) {
-    ApiClient api(context.loop, *server);
-    co_await run_through(context, api, options, code);
-  } else if (options.sandbox.snapshot) {
+  if (options.sandbox.snapshot && !find_server(context.paths))
     throw Error(ErrorKind::failed_precondition, "snapshots need a server (start one with `paddock serve`)");
-  } else {
-    co_await run_alone(context, options, code);
-  }
-  co_return code;
+  const PrivateServer::State state = options.sandbox.image
+                                         ? PrivateServer::State::lasting
+                                         : PrivateServer::state_for(options.sandbox.template_ref);
+  const ServedWork work = [&](ApiClient& api) { return run_through(context, api, options); };
+  co_return co_await with_any_server(context, state, work);
 }
 
 Task<int> execute(Context& context, Exec options) {

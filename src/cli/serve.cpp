@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/disk_image.h"
+#include "cli/home_lock.h"
 #include "cli/lifecycle.h"
 #include "cli/requirements.h"
 #include "cli/stack.h"
@@ -83,8 +84,7 @@ Task<> reread_certificate(const Config& config, sys::Workers& workers, http::Ser
 
 Task<> serve_until_stopped(Context& context, Stack& stack, sys::TcpListener listener, Task<> upkeep) {
   const Paths& paths = context.paths;
-  if (!fs::exists(paths.key_file())) sys::replace_file(paths.key_file(), control::Keys::generate() + "\n");
-  co_await stack.start(read_key_file(paths.key_file()));
+  co_await stack.start(operator_key(paths));
   stack.http().listen(std::move(listener.socket));
   const std::string url = "http://" + listener.address;
   sys::replace_file(paths.url_file(), url + "\n");
@@ -98,13 +98,12 @@ Task<> serve_until_stopped(Context& context, Stack& stack, sys::TcpListener list
 Task<int> execute(Context& context, Serve options) {
   const Paths& paths = context.paths;
   Config config = Config::load(paths);
-  config.node.authority_file = paths.authority_file();
-  config.node.snapshots_key_file = paths.snapshots_key_file();
-  config.control.secrets_key_file = paths.secrets_key_file();
+  use_keys_of_home(paths, config);
   require_usable_host(paths);
-  const auto lock = sys::FileLock::try_acquire(paths.lock_file());
+  const auto lock = HomeLock::try_acquire(paths, HomeLock::Holder::server);
+  if (const auto command = lock ? std::nullopt : HomeLock::command_holding(paths))
+    throw Error(ErrorKind::conflict, "{}: start the server once that has ended", *command);
   if (!lock) throw Error(ErrorKind::conflict, "a server is already running for {}", paths.home.native());
-  fs::remove(paths.url_file());
   mount_disk_image(paths);
   sys::TcpListener listener = listen_on(options.listen.value_or(config.listen));
 

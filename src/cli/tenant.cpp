@@ -77,6 +77,7 @@ Task<> manage(ApiClient& api, const TenantShow& options) {
                {"  disks", size_text(used("disk_bytes")), ""},
                {"  saved", size_text(used("saved_bytes")), ""},
                {"  volumes", size_text(used("volume_bytes")), ""},
+               {"  templates", size_text(used("template_bytes")), ""},
                {"requests a second", "", limit_text(tenant, "requests_per_second")},
                {"requests at once", "", limit_text(tenant, "concurrent_requests")},
                {"starts at once", "", limit_text(tenant, "concurrent_starts")}});

@@ -72,7 +72,7 @@ class Tar {
 
 class Packer {
  public:
-  explicit Packer(const std::function<void(std::string_view)>& write) : write_(write) {
+  Packer(const std::function<void(std::string_view)>& write, const Packing& how) : write_(write), how_(how) {
     archive_write_set_format_gnutar(tar_.get());
     archive_write_set_bytes_per_block(tar_.get(), kTreePiece);
     archive_write_set_bytes_in_last_block(tar_.get(), 512);
@@ -88,6 +88,13 @@ class Packer {
 
   TreeTally run(const Fd& folder) {
     add(folder.get(), ".", ".", false);
+    for (const auto& [path, content] : how_.additions) {
+      struct stat status{};
+      status.st_mode = S_IFREG | 0644;
+      status.st_size = static_cast<off_t>(content.size());
+      write_header(-1, "", "./" + path, status);
+      write_data(content);
+    }
     tar_.check(archive_write_close(tar_.get()));
     return tally_;
   }
@@ -95,12 +102,15 @@ class Packer {
  private:
   void add(int folder, const char* name, const std::string& path, bool looks_regular) {
     if (path.size() >= PATH_MAX) throw Error(ErrorKind::invalid, "the path {} is too long", quote(path));
+    const Pick pick = how_.pick && path != "." ? how_.pick(std::string_view(path).substr(2)) : Pick::take;
+    if (pick == Pick::leave || (pick == Pick::look_inside && looks_regular)) return;
     struct stat status{};
     Fd file;
     if (!looks_regular && ::fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) != 0) {
       if (errno == ENOENT) return;  // It has gone meanwhile.
       check_at(-1, "examine", path);
     }
+    if (pick == Pick::look_inside && !S_ISDIR(status.st_mode)) return;
     if (looks_regular || S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)) {
       file = Fd(::openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
       if (!file && errno == ENOENT) return;
@@ -108,6 +118,14 @@ class Packer {
     } else if (!S_ISLNK(status.st_mode) && !S_ISFIFO(status.st_mode)) {
       return;
     }
+    if (pick == Pick::look_inside) {
+      undecided_.emplace_back(path, status);
+      add_children(file, path);
+      if (!undecided_.empty()) undecided_.pop_back();
+      return;
+    }
+    for (const auto& [above, its_status] : std::exchange(undecided_, {}))
+      write_header(-1, "", above, its_status);
     const std::uint64_t size = write_header(folder, name, path, status);
     write_content(file, size, path);
     if (S_ISDIR(status.st_mode)) {
@@ -125,15 +143,22 @@ class Packer {
     archive_entry_set_mode(entry, status.st_mode);
     archive_entry_set_mtime(entry, status.st_mtime, 0);
     std::int64_t size = S_ISREG(status.st_mode) ? status.st_size : 0;
+    std::string leads_to;
     if (S_ISLNK(status.st_mode)) {
       std::array<char, PATH_MAX> target{};
       check_at(::readlinkat(folder, name, target.data(), target.size() - 1), "read the link", path);
       archive_entry_copy_symlink(entry, target.data());
+      leads_to = target.data();
     } else if (S_ISREG(status.st_mode) && status.st_nlink > 1) {
       const auto [first, is_first] = linked_.try_emplace({status.st_dev, status.st_ino}, path);
-      if (!is_first) archive_entry_copy_hardlink(entry, first->second.c_str());
-      if (!is_first) size = 0;
+      if (!is_first) {
+        leads_to = first->second;
+        archive_entry_copy_hardlink(entry, leads_to.c_str());
+        size = 0;
+      }
     }
+    if (how_.describe)
+      how_.describe(fmt::format("{1}{0}{2}{0}{3:o} {4}{0}", '\0', path, leads_to, status.st_mode, size));
     archive_entry_set_size(entry, size);
     tar_.check(archive_write_header(tar_.get(), entry));
     return size;
@@ -144,9 +169,14 @@ class Packer {
       const std::size_t count =
           check_at(::read(file.get(), buffer_.data(), std::min(size, kTreePiece)), "read", path);
       if (count == 0) throw Error(ErrorKind::conflict, "{} became shorter while it was read", quote(path));
-      tar_.check(archive_write_data(tar_.get(), buffer_.data(), count));
+      write_data({buffer_.data(), count});
       size -= count;
     }
+  }
+
+  void write_data(std::string_view bytes) {
+    if (how_.describe) how_.describe(bytes);
+    tar_.check(archive_write_data(tar_.get(), bytes.data(), bytes.size()));
   }
 
   void add_children(const Fd& folder, const std::string& path) {
@@ -160,15 +190,19 @@ class Packer {
         at += child->d_reclen;
       }
     }
+    std::ranges::sort(children);
     for (const auto& [name, looks_regular] : children)
       add(folder.get(), name.c_str(), std::string(path).append("/").append(name), looks_regular);
   }
 
   const std::function<void(std::string_view)>& write_;
+  const Packing& how_;
   Tar tar_{archive_write_new()};
   std::unique_ptr<archive_entry, void (*)(archive_entry*)> entry_{archive_entry_new(), archive_entry_free};
   std::string buffer_ = std::string(kTreePiece, '\0');
   std::map<std::pair<dev_t, ino_t>, std::string> linked_;
+  std::vector<std::pair<std::string, struct stat>>
+      undecided_;  // The folders around this place with no header yet.
   TreeTally tally_;
 };
 
@@ -374,8 +408,9 @@ class Unpacker {
 
 }  // namespace
 
-TreeTally pack_tree(const Fd& folder, const std::function<void(std::string_view)>& write) {
-  return Packer(write).run(folder);
+TreeTally pack_tree(const Fd& folder, const std::function<void(std::string_view)>& write,
+                    const Packing& how) {
+  return Packer(write, how).run(folder);
 }
 
 TreeTally unpack_tree(const Fd& folder, const std::function<std::string()>& read, Unpacking how) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -18,8 +19,24 @@ struct TreeTally {
   std::uint64_t bytes = 0;
 };
 
-// Follows no link, and leaves out sockets and devices.
-TreeTally pack_tree(const Fd& folder, const std::function<void(std::string_view)>& write);
+enum class Pick : std::uint8_t {
+  take,
+  leave,        // It is never opened.
+  look_inside,  // A folder is packed only if something in it is taken. Anything else is left.
+};
+
+struct Packing {
+  // Asked of each path below the folder, such as "src/main.c". Unset: all are taken.
+  std::function<Pick(std::string_view path)> pick;
+  // Files that are not in the folder: each path with its content.
+  std::map<std::string, std::string> additions;
+  // Gets all that the archive says but its times, in a form that no other tree has.
+  std::function<void(std::string_view)> describe;
+};
+
+// In the order of names. It follows no link, and leaves out sockets and devices.
+TreeTally pack_tree(const Fd& folder, const std::function<void(std::string_view)>& write,
+                    const Packing& how = {});
 
 struct Unpacking {
   bool folder_is_new = false;  // Only new folders get the archive's modes and times.

@@ -61,8 +61,8 @@ void offer_values(const CLI::Option& option, Complete& result) {
     const std::string members = type.substr(brace + 1, type.find('}') - brace - 1);
     for (const std::string_view member : sys::split(members, ',')) result.choices.emplace_back(member, "");
   }
-  result.takes_files =
-      name == "paths" || name == "output" || name == "file" || name == "copy" || type == "FILE";
+  result.takes_files = name == "paths" || name == "output" || name == "file" || name == "copy" ||
+                       type == "FILE" || type == "IMAGE" || name == "folder";
   if (name == "paths") result.after_sandbox = ":";
   if (option.get_positional() && option.get_description().find("sandbox") != std::string::npos &&
       name.starts_with("id"))

@@ -19,6 +19,7 @@ constexpr auto kExamples = std::to_array<Example>({
     {"run",
      "paddock run --allow @pypi --timeout 5m -- pip install requests\n"
      "paddock run --copy ./project:project -w project -- make test\n"
+     "paddock run --image python:3.12 -- python -V\n"
      "paddock run -it -- python3"},
     {"serve", "paddock serve --listen 127.0.0.1:9000"},
     {"create",
@@ -84,6 +85,28 @@ constexpr auto kExamples = std::to_array<Example>({
     {"egress selftest", "paddock egress selftest E14"},
     {"secret ls", "paddock secret ls"},
     {"secret rm", "paddock secret rm github_token"},
+    {"template import",
+     "paddock template import python:3.12 --name python\n"
+     "docker save app:dev >app.tar && paddock template import app.tar --name app:dev\n"
+     "paddock template import docker-daemon:app:dev"},
+    {"template build",
+     "paddock template build . --name app\n"
+     "paddock template build . --name app:v2 -f docker/Dockerfile --build-arg MODE=test --target runtime\n"
+     "paddock template build . --name web --start 'npm start' --ready 'curl -fs localhost:3000'\n"
+     "paddock template build . --name tools --recipe tools.json --allow @pypi"},
+    {"template prepare", "paddock template prepare code-interpreter-v1"},
+    {"template ls", "paddock template ls"},
+    {"template inspect", "paddock template inspect app:v2"},
+    {"template tag", "paddock template tag app:v2 stable"},
+    {"template untag", "paddock template untag app:stable"},
+    {"template rm", "paddock template rm app:v1 tools"},
+    {"template prune", "paddock template prune --dry-run"},
+    {"template builds", "paddock template builds app"},
+    {"template logs", R"sh(paddock template logs "$job")sh"},
+    {"template cancel", R"sh(paddock template cancel "$job")sh"},
+    {"template pool ls", "paddock template pool ls"},
+    {"template pool set", "paddock template pool set app:stable --min 2 --max 10"},
+    {"template pool rm", "paddock template pool rm app"},
     {"volume create", "paddock volume create data --size 20G"},
     {"volume ls", "paddock volume ls"},
     {"volume inspect", "paddock volume inspect data"},

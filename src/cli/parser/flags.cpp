@@ -33,6 +33,12 @@ void add_size(CLI::App& command, const std::string& name, std::optional<std::uin
   command.add_option_function<std::string>(name, store, help)->type_name("SIZE");
 }
 
+void add_size_options(CLI::App& command, SizeOptions& size) {
+  command.add_option("--cpus", size.cpus, "Virtual CPUs (2)")->type_name("N");
+  add_size(command, "--memory", size.memory_mib, "Memory (1G)");
+  add_size(command, "--disk", size.disk_mib, "Writable disk, which takes space only as it fills (20G)");
+}
+
 void add_env(CLI::App& command, std::vector<std::string>& env) {
   command.add_option("-e,--env", env, "Set a variable; without =VALUE, pass on your own")
       ->type_name("NAME[=VALUE]")
@@ -83,12 +89,14 @@ void add_sandbox_options(CLI::App& command, SandboxOptions& options) {
   command.add_option("--snapshot", options.snapshot, "A snapshot to start from instead")
       ->type_name("ID")
       ->excludes(from_template);
+  command
+      .add_option("--image", options.image, "A container image to start from instead, imported at first use")
+      ->type_name("IMAGE")
+      ->excludes("--template", "--snapshot");
   add_from_disk(command, options.from_disk)->needs("--snapshot");
   command.add_option("--name", options.name, "A label for listings");
   add_metadata(command, options.metadata, "A note to find it by, with `paddock ls --metadata`");
-  command.add_option("--cpus", options.cpus, "Virtual CPUs (2)")->type_name("N");
-  add_size(command, "--memory", options.memory_mib, "Memory (1G)");
-  add_size(command, "--disk", options.disk_mib, "Writable disk, which takes space only as it fills (20G)");
+  add_size_options(command, options.size);
   command.add_option("-v,--volume", options.volumes, "Mount a volume, by its name or id")
       ->type_name("VOLUME:PATH[:ro]")
       ->allow_extra_args(false);
@@ -98,8 +106,9 @@ void add_sandbox_options(CLI::App& command, SandboxOptions& options) {
 }
 
 void add_place_options(CLI::App& command, std::optional<std::string>& cwd, std::optional<std::string>& user) {
-  command.add_option("-w,--cwd", cwd, "The working directory (the user's home)")->type_name("DIR");
-  command.add_option("-u,--user", user, "The account to run as (user)")->type_name("NAME");
+  command.add_option("-w,--cwd", cwd, "The working directory (the template's, or the user's home)")
+      ->type_name("DIR");
+  command.add_option("-u,--user", user, "The account to run as (the template's)")->type_name("NAME");
 }
 
 void add_command_options(CLI::App& command, CommandOptions& options) {

@@ -72,6 +72,7 @@ Invocation parse_arguments(int argc, char** argv) {
   add_disk_commands(app, chosen);
   add_egress_commands(add_group(app, "egress", "See and change what sandboxes can reach"), chosen);
   add_secret_commands(add_group(app, "secret", "Keep credentials that guests use and never see"), chosen);
+  add_template_commands(app, chosen);
   add_volume_commands(app, chosen);
   add_tenant_commands(app, chosen);
   add_mcp_command(app, chosen);

@@ -25,6 +25,7 @@ CLI::App& add_group(CLI::App& parent, const char* name, const char* summary);
 std::optional<std::uint64_t> parse_mib(std::string_view text);
 void add_size(CLI::App& command, const std::string& name, std::optional<std::uint64_t>& mib,
               const char* help);
+void add_size_options(CLI::App& command, SizeOptions& size);
 void add_metadata(CLI::App& command, std::vector<std::string>& metadata, const char* help);
 void add_env(CLI::App& command, std::vector<std::string>& env);
 void add_network_options(CLI::App& command, NetworkOptions& options);
@@ -62,6 +63,9 @@ void add_mcp_command(CLI::App& app, Invocation& chosen);
 
 // examples.cpp
 void add_examples(CLI::App& app);
+
+// templates.cpp
+void add_template_commands(CLI::App& app, Invocation& chosen);
 
 // tenants.cpp
 void add_tenant_commands(CLI::App& app, Invocation& chosen);
