@@ -30,6 +30,7 @@ class Context {
   Loop loop{1};
   sys::StopSignals signals;
   Paths paths;
+  bool serves_home = false;  // For want of a server, this process does.
 
  private:
   std::optional<sys::Workers> reader_;

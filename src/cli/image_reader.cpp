@@ -105,9 +105,7 @@ Task<> ImageReader::copy_archive() {
 
 Task<> ImageReader::copy(std::string transport, fs::path path) {
   std::vector<std::string> arguments{"copy", "--remove-signatures", "--retry-times=2"};
-  if (verifies_tls_) {
-    arguments.push_back(fmt::format("--src-tls-verify={}", *verifies_tls_));
-  }
+  if (verifies_tls_) arguments.push_back(fmt::format("--src-tls-verify={}", *verifies_tls_));
   return run_skopeo(std::move(arguments), std::move(transport), std::move(path), "/dev/null");
 }
 

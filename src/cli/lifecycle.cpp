@@ -11,6 +11,8 @@ namespace paddock::cli {
 namespace {
 
 constexpr Duration kProgressInterval = 100ms;
+// The metadata of a sandbox that is to end with the process that serves it.
+constexpr const char* kServerlessMark = "paddock_run_without_server";
 
 Task<> wait_into(ApiClient& api, const json::value& accepted, json::value& operation) {
   operation = co_await api.wait_for_operation(accepted);
@@ -94,6 +96,8 @@ Task<> NewSandbox::create(const SandboxOptions& options) {
   const json::value policy = co_await policy_from(api_, options.network);
   std::string template_ref = options.template_ref;
   if (options.image) template_ref = co_await template_for_image(context_, api_, *options.image);
+  std::map<std::string, std::string> metadata = metadata_from(options.metadata);
+  if (context_.serves_home) metadata[kServerlessMark] = "true";
   const json::object body{{"template", template_ref},
                           {"snapshot_id", sys::to_json(options.snapshot)},
                           {"memory", !options.from_disk},
@@ -102,7 +106,7 @@ Task<> NewSandbox::create(const SandboxOptions& options) {
                           {"volume_mounts", volume_mounts_from(options.volumes)},
                           {"name", sys::to_json(options.name)},
                           {"env", environment_from(options.env)},
-                          {"metadata", sys::to_json(metadata_from(options.metadata))},
+                          {"metadata", sys::to_json(metadata)},
                           {"resources", resources_from(options.size)}};
   // Not to be interrupted: without the answer there would be a sandbox and no id to delete it by.
   co_await sys::shield(ask(api_.request("POST", "/v1/sandboxes", body)));
@@ -122,6 +126,19 @@ Task<> NewSandbox::discard() {
   } catch (const Error& error) {
     if (error.detail("code") != "not_found")
       tell(fmt::format("cannot delete sandbox {}: {}", id_, error.what()));
+  }
+}
+
+Task<> delete_left_sandboxes(Context& context, ApiClient& api) {
+  const json::array left =
+      co_await api.get_all(fmt::format("/v1/sandboxes?metadata.{}=true", kServerlessMark));
+  for (const json::value& sandbox : left) {
+    const std::string id = text_at(sandbox, "id");
+    try {
+      co_await delete_sandbox(context, api, id);
+    } catch (const Error& error) {
+      tell(fmt::format("cannot delete sandbox {}, which an earlier command left: {}", id, error.what()));
+    }
   }
 }
 

@@ -37,6 +37,9 @@ class NewSandbox {
   std::string id_;
 };
 
+// Those of commands that were killed while they served the home.
+Task<> delete_left_sandboxes(Context& context, ApiClient& api);
+
 // Returns when the sandbox is gone.
 Task<> delete_sandbox(Context& context, ApiClient& api, const std::string& id);
 

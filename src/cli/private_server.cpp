@@ -84,6 +84,8 @@ Task<> PrivateServer::start_and_work(Stack& stack, const Work& work) {
     return std::move(ours);
   };
   ApiClient api(context_.loop, connect, home_ ? environment_variable("PADDOCK_API_KEY").value_or(key) : key);
+  context_.serves_home = home_.has_value();
+  if (home_) co_await delete_left_sandboxes(context_, api);
   co_await work(api);
 }
 
