@@ -98,7 +98,8 @@ Task<std::string> Sandboxes::begin_create(const model::IdempotencyKey& key, mode
     changes.require(co_await inherit_from_snapshot(sandbox));
   } else {
     source = commons_.templates.choose(sandbox.tenant, sandbox.request.template_ref);
-    sandbox.size = commons_.templates.size_for(source, sandbox.request.resources);
+    sandbox.request.resources = source.complete(sandbox.request.resources);
+    sandbox.size = model::resolve_size(sandbox.request.resources, commons_.settings.largest);
   }
   co_await commons_.volumes.resolve(sandbox, changes);
   const std::uint64_t disk_bytes = sandbox.saved ? sandbox.saved->size_bytes : 1;

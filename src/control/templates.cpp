@@ -102,14 +102,6 @@ model::TemplateSource Templates::choose(const std::string& tenant, const std::st
       entry.releases.empty() ? " (it has not been built)" : " (`paddock template ls` lists its tags)");
 }
 
-model::Size Templates::size_for(const model::TemplateSource& source, model::Resources asked) const {
-  for (const auto part :
-       {&model::Resources::vcpu, &model::Resources::memory_mib, &model::Resources::disk_mib}) {
-    if (source.release && !(asked.*part)) asked.*part = source.release->resources.*part;
-  }
-  return model::resolve_size(asked, commons_.settings.largest);
-}
-
 Templates::Entry Templates::new_entry(const std::string& tenant, const std::string& name) const {
   validate_template_name(name);
   require_at_most(shelf_of(tenant).templates.size() + 1, kMaxTemplates, "templates");

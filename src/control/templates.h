@@ -29,8 +29,6 @@ class Templates {
   void apply_pools();
 
   model::TemplateSource choose(const std::string& tenant, const std::string& reference) const;
-  // What is not asked for is the release's own, or else the usual.
-  model::Size size_for(const model::TemplateSource& source, model::Resources asked) const;
 
   Task<TemplateStatus> create(std::string tenant, std::string name, std::optional<std::string> description);
   Task<TemplateStatus> describe(std::string tenant, std::string name, std::optional<std::string> description);

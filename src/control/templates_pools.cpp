@@ -24,7 +24,8 @@ Error Templates::in_pool(const model::PoolRule& rule) {
 std::optional<model::Shape> Templates::shape_of(const model::PoolRule& rule) const {
   try {
     const model::TemplateSource source = choose(rule.tenant, rule.template_ref);
-    return model::Shape{source, size_for(source, rule.resources)};
+    return model::Shape{source,
+                        model::resolve_size(source.complete(rule.resources), commons_.settings.largest)};
   } catch (const Error&) {
     return std::nullopt;
   }
@@ -63,7 +64,8 @@ Task<PoolStatus> Templates::set_pool(model::PoolRule rule) {
         .with("field", "min_ready_slots");
   }
   const auto guard = co_await locks_.lock(rule.tenant, after(kLockPatience));
-  const model::Size size = size_for(choose(rule.tenant, rule.template_ref), rule.resources);
+  const model::Size size = model::resolve_size(
+      choose(rule.tenant, rule.template_ref).complete(rule.resources), commons_.settings.largest);
   commons_.tenants.quotas().require_size(rule.tenant, size);
   const model::TemplateRef ref = model::parse_template_ref(rule.template_ref).value();
   rule.template_ref = model::built_in_named(ref.name).value_or(ref.name) +

@@ -14,6 +14,13 @@ std::uint64_t Stage::size_bytes() const {
   return total;
 }
 
+Resources TemplateSource::complete(Resources asked) const {
+  for (const auto part : {&Resources::vcpu, &Resources::memory_mib, &Resources::disk_mib}) {
+    if (release && !(asked.*part)) asked.*part = release->resources.*part;
+  }
+  return asked;
+}
+
 Needs needs_of(const std::string& tenant, const Stage& stage) {
   return {.tenant = tenant,
           .manifest = stage.steps ? std::optional(stage.steps->manifest) : std::nullopt,

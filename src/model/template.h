@@ -48,6 +48,9 @@ BOOST_DESCRIBE_STRUCT(Release, (), (id, tenant, name, digest, image, stage, reso
 struct TemplateSource {
   std::string image = kBaseTemplate;       // A pin, or the name of a built-in template.
   std::shared_ptr<const Release> release;  // If the pin is one's.
+
+  // What is not asked for is the release's own.
+  Resources complete(Resources asked) const;
 };
 
 struct Template {

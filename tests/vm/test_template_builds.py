@@ -47,7 +47,7 @@ def test_every_kind_of_step(server):
     sandbox = build.create(env={"A": "the sandbox's"})
     assert build.get()["vms_started"] == 1
     assert sandbox.get()["resources"]["memory_mib"] == 768
-    look = 'id -un; pwd; echo "$A $PRICE ${PATH%%:*}"; cat made /home/user/note; sudo id -un'
+    look = 'id -un; pwd; echo "$A $PRICE ${PATH%%:*}"; cat made; sudo cat /home/user/note; sudo id -un'
     expected = ["app", "/srv/app", "the sandbox's $5 /srv/app/bin", "app /srv/app one-two", "first", "root"]
     assert sandbox.run(look).text.splitlines() == expected
     listing = "stat -c '%n %U %a' . a.txt .hidden deep/* new/renamed /etc/app/*; ls -d /.paddock* || true"
