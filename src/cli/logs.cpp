@@ -1,7 +1,7 @@
 // `logs`: what has happened to a sandbox, and in it.
-#include <fmt/ranges.h>
-
 #include <list>
+
+#include <fmt/ranges.h>
 
 #include "cli/commands.h"
 #include "cli/lifecycle.h"
@@ -137,7 +137,9 @@ class LogReader {
   }
 
   void flush() {
-    entries_.sort([](const Entry& a, const Entry& b) { return !a.time.empty() && (b.time.empty() || a.time < b.time); });
+    entries_.sort([](const Entry& a, const Entry& b) {
+      return !a.time.empty() && (b.time.empty() || a.time < b.time);
+    });
     std::string lines;
     for (const auto& [time, source, text, details] : std::exchange(entries_, {})) {
       if (options_.json) {

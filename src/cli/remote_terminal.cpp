@@ -183,11 +183,11 @@ Task<> RemoteTerminal::read_keys() {
 
 // False after "~." at the start of a line, which is the way out of a guest that does not answer, as in ssh.
 bool RemoteTerminal::take_key(char key) {
-    const bool follows_tilde = std::exchange(holds_tilde_, is_at_line_start_ && key == '~');
-    is_at_line_start_ = key == '\r' || key == '\n';
-    if (follows_tilde && key == '.') return false;
-    if (follows_tilde && key != '~') unsent_keys_ += '~';
-    if (!holds_tilde_) unsent_keys_ += key;
+  const bool follows_tilde = std::exchange(holds_tilde_, is_at_line_start_ && key == '~');
+  is_at_line_start_ = key == '\r' || key == '\n';
+  if (follows_tilde && key == '.') return false;
+  if (follows_tilde && key != '~') unsent_keys_ += '~';
+  if (!holds_tilde_) unsent_keys_ += key;
   return true;
 }
 
@@ -195,9 +195,16 @@ bool RemoteTerminal::take_key(char key) {
 Task<> RemoteTerminal::hang_up() {
   if (session_id_.empty()) co_return;
   const json::object body{{"signal", SIGHUP}};
-  const std::string path = fmt::format("{}/processes/{}:signal?wake=false", sandbox_path_, session_id_);
+  const std::string path = fmt::format("{}/processes/{}", sandbox_path_, session_id_);
   try {
-    co_await api_.send(api_.request("POST", path, body));
+    co_await api_.send(api_.request("POST", path + ":signal?wake=false", body));
+    for (const Deadline deadline = after(kHangUpPatience / 4); Clock::now() < deadline;) {
+      const json::value process = co_await api_.get(path + "?wake=false");
+      if (text_at(process, "state") == "exited") co_return;
+      co_await sys::sleep_until(after(20ms));
+    }
+    // Now and then bash sleeps through one that comes as it shows its prompt.
+    co_await api_.send(api_.request("POST", path + ":signal?wake=false", body));
   } catch (const Error&) {
     co_return;  // It has gone, or cannot be reached.
   }
