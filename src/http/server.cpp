@@ -24,6 +24,24 @@ constexpr Duration kLingerPatience = 2s;
 constexpr Duration kUpgradedLingerPatience = 10min;
 constexpr std::size_t kMaxIgnoredBody = 64 * kKiB;
 
+// Browsers leave some characters as they are that a URL may not have, and in a query even a lone "%".
+std::string as_url(std::string_view target) {
+  namespace grammar = boost::urls::grammar;
+  constexpr auto kKept = boost::urls::unreserved_chars + grammar::lut_chars("!$&'()*+,;=:@/?");
+  const std::size_t query = target.find('?');
+  const auto is_hex = [&](std::size_t at) { return at < target.size() && grammar::hexdig_chars(target[at]); };
+  std::string url;
+  for (std::size_t at = 0; at < target.size(); ++at) {
+    const char c = target[at];
+    if (kKept(c) || (c == '%' && (at < query || (is_hex(at + 1) && is_hex(at + 2))))) {
+      url += c;
+    } else {
+      url += fmt::format("%{:02X}", static_cast<unsigned char>(c));
+    }
+  }
+  return url;
+}
+
 class ServerConnection {
  public:
   enum class Security : std::uint8_t { plain, tls, refused };
@@ -68,10 +86,7 @@ class ServerConnection {
 
   Request make_request() {
     const auto& head = reader_->parser.get();
-    // Browsers leave some characters as they are that a URL may not have.
-    constexpr auto kKept =
-        boost::urls::unreserved_chars + boost::urls::grammar::lut_chars("!$&'()*+,;=:@/?%");
-    const std::string encoded = boost::urls::encode(head.target(), kKept);
+    const std::string encoded = as_url(head.target());
     const auto target = boost::urls::parse_origin_form(encoded);
     if (!target) throw Error(ErrorKind::invalid, "the request's path or query is malformed");
     Request request{.method = head.method_string(),

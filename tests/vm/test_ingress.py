@@ -96,7 +96,10 @@ def test_a_server_is_reached_on_whichever_address_it_listens(box, reach):
 
 def test_a_request_arrives_as_it_was_sent(box, reach):
     site, body = reach(box), os.urandom(5 * MB)
-    for method, target in ("PUT", "/a%2Fb/../c//proxy/%C3%A9?x=%20&y=[1]&token=mine"), ("PROPFIND", "/?"):
+    for method, target in ("PUT", "/a%2Fb/../c//proxy/%C3%A9?x=%20&y=[1]&z=5%&token=mine"), (
+        "PROPFIND",
+        "/?",
+    ):
         seen = site.json(target, method, body, {"x-own": "kept", "x-forwarded-for": "1.2.3.4", "te": "gzip"})
         assert (seen["method"], seen["target"], seen["sha256"]) == (method, target, sha256(body))
         assert (seen["headers"]["host"], seen["headers"]["x-own"]) == ("localhost:8000", "kept")
