@@ -170,7 +170,7 @@ BAD_CREATES = [
     ({**BASE, "resources": {"memory_mib": 511}}, 400, "resources.memory_mib"),
     ({**BASE, "resources": {"disk_mib": 2**40}}, 400, "resources.disk_mib"),
     ({**BASE, "network_policy": {}}, 422, None),
-    ({**BASE, "volume_mounts": []}, 400, "volume_mounts"),
+    ({**BASE, "volume_mounts": "data"}, 422, None),
 ]
 
 BAD_COMMANDS = [

@@ -301,6 +301,8 @@ class Attachment {
 
 Task<http::Response> attach_session(const Call& call) {
   const PresentedToken presented(call.request);
+  if (!presented.token && !call.request.asks_for_upgrade())
+    throw Error(ErrorKind::unauthorized, "this route takes a WebSocket, and the session's attach token");
   const auto attachment = std::make_shared<Attachment>(call, presented.token);
   http::Response response = http::accept_websocket(call.request);
   // A browser insists on one of those that it offered.
