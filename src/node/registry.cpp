@@ -14,7 +14,7 @@ namespace {
 constexpr Duration kPullPatience = 6h;
 constexpr Duration kStalledPullPatience = 5min;
 constexpr Duration kPullCheckInterval = 100ms;
-constexpr Duration kPullReportInterval = 2s;
+constexpr Duration kPullReportInterval = 500ms;
 constexpr std::size_t kMaxPulledBlobs = 1024;
 constexpr std::uint64_t kMaxPulledConfig = 8 * kMiB;
 // For what skopeo writes beside the blobs: the manifest, and a note of its format.
@@ -93,6 +93,11 @@ BlobSizes blobs_to_pull(const Skopeo& skopeo, OciListing manifest) {
   return blobs;
 }
 
+std::string pull_progress(const Skopeo& skopeo, std::uint64_t bytes, std::uint64_t total) {
+  return fmt::format("pulling {} ({} of {} MiB)", skopeo.image().text(), std::min(bytes, total) / kMiB,
+                     (total + kMiB - 1) / kMiB);
+}
+
 // Counts no further than `max_files` and one.
 std::pair<std::uint64_t, std::size_t> bytes_and_files_in(const fs::path& folder, std::size_t max_files) {
   std::uint64_t bytes = 0;
@@ -122,7 +127,7 @@ Task<> watch_pull(sys::Workers& workers, const Skopeo& skopeo, fs::path folder, 
     if (std::exchange(before, bytes) != bytes) {
       stalled_at = after(kStalledPullPatience);
       if (Clock::now() < report_at) continue;
-      report(fmt::format("pulled {} of {} MiB", std::min(bytes, total) / kMiB, total / kMiB));
+      report(pull_progress(skopeo, bytes, total));
       report_at = after(kPullReportInterval);
     } else if (Clock::now() > stalled_at) {
       throw skopeo.failure(ErrorKind::timed_out, "registry_timed_out", "the registry stopped sending");
@@ -200,7 +205,7 @@ Task<std::string> pull_image(Host& host, egress::Gateways& gateways, RegistryVis
         ErrorKind::too_large, "image_too_large",
         fmt::format("it has {} MiB, and the limit is {}", (total + kMiB - 1) / kMiB, max_bytes / kMiB));
   }
-  report(fmt::format("pulling {}: {:.1f} MiB", skopeo.image().text(), static_cast<double>(total) / kMiB));
+  report(pull_progress(skopeo, 0, total));
   const fs::path draft = visit.folder / ("pull-" + sys::random_hex(8));
   co_await sys::finally(fetch_blobs(host, skopeo, image, blobs, total, draft, report),
                         remove_pull_folder(host.workers, draft));

@@ -39,6 +39,8 @@ FILES = {
     + [JAVA + "lib/server/libjvm.so", JAVA + "lib/server/classes.jsa"],
     "chromium": [f"usr/lib/chromium/{name}" for name in "chrom* *.pak *.bin *.dat locales".split()]
     + [LIBRARIES + f"lib{name}.so" for name in "softokn3 freeblpriv3 nssckbi".split()],
+    "podman": [f"usr/bin/{name}" for name in ("podman", "crun", "conmon")]
+    + ["usr/lib/podman/netavark", "usr/sbin/nft", "usr/share/containers", "etc/containers"],
 }
 
 
