@@ -12,8 +12,8 @@ import pytest
 
 import network
 import registries
-from egress_fixtures import FULL_SIZE, policy, sha256
-from harness import ROOT, Sandbox
+from egress_fixtures import policy, sha256
+from harness import FULL_SIZE, ROOT, Sandbox
 from real_clients import LIBRARIES, install, linked_libraries, put
 from real_servers import ADDRESS, PROGRAMS
 
@@ -104,6 +104,7 @@ def test_a_privileged_container_is_denied_what_its_sandbox_is(engine, internet):
     assert {e["host"] for e in log if e["verdict"] == "deny"} >= {"b.test", network.SINK, network.PRIVATE}
 
 
+@pytest.mark.skipif(not FULL_SIZE, reason="the build below shows the same")
 def test_a_container_trusts_the_gateway_with_the_sandboxs_roots(engine):
     command = (
         f" run --rm -v {BUNDLE}:/ca.crt:ro -e SSL_CERT_FILE=/ca.crt \\\n  registry.test/tools {HANDSHAKE}"
@@ -115,9 +116,10 @@ def test_a_build_reaches_an_allowed_host_and_no_other(engine):
     guest = engine.guest
     build = documented(f"sudo {engine.name} build -t app --secret id=ca,src={BUNDLE} app")
     guest.run("mkdir app").text
-    put(guest, "/home/user/app/Dockerfile", documented(DOCKERFILE).encode())
-    guest.run(build).text
-    assert guest.run(f"sudo {engine.name} run --rm --network none app cat /page").text == "hello from a.test"
-    put(guest, "/home/user/app/Dockerfile", b"FROM registry.test/tools\nRUN wget http://b.test/\n")
-    refused = guest.run(build)
-    assert refused.exit["exit_code"] != 0 and b"bad address 'b.test'" in refused.stdout + refused.stderr
+    dockerfile = documented(DOCKERFILE) + "RUN cat /page && ! wget http://b.test/\n"
+    put(guest, "/home/user/app/Dockerfile", dockerfile.encode())
+    output = guest.run(build + " 2>&1").text
+    for line in "Verification: OK", "hello from a.test", "bad address 'b.test'":
+        assert line in output
+    if FULL_SIZE:
+        assert guest.run(f"sudo {engine.name} run --rm app cat /page").text == "hello from a.test"

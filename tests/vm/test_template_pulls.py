@@ -16,6 +16,7 @@ import pytest
 
 import mocks
 import network
+from builds import Build
 from egress_fixtures import policy
 from harness import is_alive, proc_status, wait_until
 from registries import TAR, Blob, Image, Registry, busybox, layer
@@ -130,35 +131,23 @@ def sinks(internet):
 
 
 def submit(client, reference, rules=None, **login):
-    body = {"recipe": {"origin": {"from_oci_image": {"reference": reference, **login}}}}
-    if rules is not None:
-        body["network_policy"] = policy(*rules)
-    accepted = client.call("POST", "/v1/templates/pulled/builds", body)
-    assert accepted.status == 202, accepted.body
-    return accepted["id"]
-
-
-def outcome(client, build_id):
-    path = f"/v1/builds/{build_id}"
-    wait_until(lambda: client.call("GET", path)["completed_at"], "the build to end")
-    return client.call("GET", path).body
+    options = {} if rules is None else {"network_policy": policy(*rules)}
+    return Build(client, origin={"from_oci_image": {"reference": reference, **login}}, **options)
 
 
 def pull(client, reference, rules=None, **login):
-    build = outcome(client, submit(client, reference, rules, **login))
-    assert build["state"] == "succeeded", build
+    build = submit(client, reference, rules, **login)
+    build.finish()
     return build
 
 
 def refusal(client, reference, rules=None, **login):
-    build = outcome(client, submit(client, reference, rules, **login))
-    assert build["state"] == "failed", build
-    return build["error"]["message"]
+    return submit(client, reference, rules, **login).finish("failed")["error"]
 
 
-def egress_of(client, build_id):
-    entries = client.call("GET", "/v1/egress-log?limit=1000")["data"]
-    return [entry for entry in entries if entry["sandbox_id"] == build_id]
+def egress_of(build):
+    entries = build.client.call("GET", "/v1/egress-log?limit=1000")["data"]
+    return [entry for entry in entries if entry["sandbox_id"] == build.id]
 
 
 def skopeo_of(server):
@@ -174,17 +163,17 @@ def stall_pull(server, front, **login):
         waiting.append(page)
         page.rfile.read(1)
 
-    build_id = submit(server, front.offer(Image([layer({"a": str(time.time())})]), layer=stall), **login)
+    build = submit(server, front.offer(Image([layer({"a": str(time.time())})]), layer=stall), **login)
     wait_until(lambda: waiting, "skopeo to ask for the layer")
-    return build_id, skopeo_of(server)
+    return build, skopeo_of(server)
 
 
 def test_a_pull_takes_the_amd64_variant_and_is_logged(server, public):
     build = pull(server, "registry.test/app:v1")
-    sandbox = server.create(template="pulled")
+    sandbox = build.create()
     assert sandbox.run(["cat", "/note"]).text == "from the registry"
     sandbox.delete()
-    assert {(e["host"], e["verdict"]) for e in egress_of(server, build["id"])} == {("registry.test", "allow")}
+    assert {(e["host"], e["verdict"]) for e in egress_of(build)} == {("registry.test", "allow")}
 
 
 def test_name_rules_judge_each_request_of_a_pull(server, public):
@@ -192,7 +181,7 @@ def test_name_rules_judge_each_request_of_a_pull(server, public):
     assert "the egress policy denies it" in refusal(server, reference, ["a.test"])
     assert "the egress policy denies it" in refusal(server, reference, ["GET registry.test/v2/other"])
     build = pull(server, reference, ["GET registry.test"])
-    assert f"/v2/app/blobs/{NOTE.digest}" in {entry["path"] for entry in egress_of(server, build["id"])}
+    assert f"/v2/app/blobs/{NOTE.digest}" in {entry["path"] for entry in egress_of(build)}
 
 
 def test_a_login_serves_one_pull_and_is_kept_nowhere(server, private):
@@ -291,7 +280,7 @@ def test_errors_name_their_cause(server, public, front):
 
 
 def test_skopeo_is_jailed_and_ends_with_its_build(server, front):
-    build_id, pid = stall_pull(server, front, **LOGIN)
+    build, pid = stall_pull(server, front, **LOGIN)
     proc = Path(f"/proc/{pid}")
     shown = (proc / "cmdline").read_text() + (proc / "environ").read_text()
     assert LOGIN["password"] not in shown and BASIC not in shown
@@ -301,9 +290,8 @@ def test_skopeo_is_jailed_and_ends_with_its_build(server, front):
     status = proc_status(pid)
     assert (status["Seccomp"], int(status["CapEff"], 16)) == ("2", 0) and status["Uid"].split()[0] != "0"
     assert os.getpriority(os.PRIO_PROCESS, pid) >= 10
-    assert server.call("GET", f"/v1/builds/{build_id}")["progress"].startswith("pulling front.test/a:latest")
-    server.call("POST", f"/v1/builds/{build_id}:cancel")
-    assert outcome(server, build_id)["state"] == "canceled"
+    assert build.get()["progress_message"].startswith("pulling front.test/a:latest")
+    assert server.call("POST", build.path + ":cancel")["state"] == "canceled"
     assert not is_alive(pid) and not list(server.home.rglob("pull-*"))
 
 
