@@ -21,15 +21,16 @@ struct Row {
   std::string (*settings)(const fs::path&) = nullptr;
 };
 
-constexpr std::array<Row, 9> kRows{{{"S1", node::Settings::kDefaultPoolSize, measure_pooled_create},
-                                    {"S2", 0, measure_unpooled_create},
-                                    {"S3", 0, measure_command},
-                                    {"S4", 0, measure_transfers},
-                                    {"S5", node::Settings::kDefaultPoolSize, measure_saving},
-                                    {"S6", node::Settings::kDefaultPoolSize, measure_fork},
-                                    {"S7", 0, measure_idle_cost},
-                                    {"S8", 0, measure_egress, egress_settings},
-                                    {"S7s", 0, measure_suspended}}};
+constexpr std::array<Row, 10> kRows{{{"S1", node::Settings::kDefaultPoolSize, measure_pooled_create},
+                                     {"S2", 0, measure_unpooled_create},
+                                     {"S3", 0, measure_command},
+                                     {"S4", 0, measure_transfers},
+                                     {"S5", node::Settings::kDefaultPoolSize, measure_saving},
+                                     {"S6", node::Settings::kDefaultPoolSize, measure_fork},
+                                     {"S7", 0, measure_idle_cost},
+                                     {"S8", 0, measure_egress, egress_settings},
+                                     {"import", 0, measure_import},
+                                     {"S7s", 0, measure_suspended}}};
 
 Task<> measure_rows(node::Host& host, node::Templates& templates, std::vector<Row> rows, Report& report) {
   const model::Size size;

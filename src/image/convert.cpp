@@ -16,7 +16,6 @@ constexpr Duration kConversionPatience = 1h;
 constexpr Duration kKillPatience = 60s;
 constexpr std::size_t kMaxLayersConverted = 500;
 constexpr std::uint64_t kConverterMemory = 2 * kGiB;
-constexpr int kConverterNiceness = 10;
 // A disk has holes: at the end of each layer, and in the groups that many small files call for.
 constexpr std::uint64_t kRoomForHoles = 16 * kGiB;
 constexpr std::size_t kMaxVerdictSize = 4 * kKiB;
@@ -65,11 +64,12 @@ sys::Process launch_converter(const Conversion& conversion, const sys::Fd& outpu
   const jail::Spec spec{.argv = {fmt::format("/proc/self/fd/{}", kOwnProgramFd),
                                  std::string(kConverterCommand), sys::encode(order)},
                         .mounts = jail::system_libraries(),
-                        .syscalls = jail::allow("fallocate fsync ftruncate setpriority sync_file_range"),
+                        .syscalls = jail::allow("fallocate fsync ftruncate sync_file_range"),
                         .max_file_size = order.max_bytes + kRoomForHoles,
                         .max_open_files = files.size() + 16,
                         .pid_file = "/dev/null",
-                        .dies_with_caller = true};
+                        .dies_with_caller = true,
+                        .low_priority = true};
   std::vector<int> fds(files.size());
   std::ranges::transform(files, fds.begin(), &sys::Fd::get);
   return jail::launch(spec, output.get(), fds);
@@ -134,7 +134,6 @@ class ConverterRun {
 };
 
 Verdict carry_out(const Order& order) {
-  ::setpriority(PRIO_PROCESS, 0, kConverterNiceness);
 #ifndef __SANITIZE_ADDRESS__
   const rlimit memory{kConverterMemory, kConverterMemory};
   ::setrlimit(RLIMIT_DATA, &memory);

@@ -29,7 +29,7 @@ async function valueOf({ objectId, value, unserializableValue }) {
 
 function failure(error) {
   if (!util.types.isNativeError(error)) return { error: { ename: "Error", evalue: util.format(error), traceback: [] } };
-  const traceback = String(error.stack).split("\n").filter((line) => !/node:|kernel\.js|evalmachine/.test(line));
+  const traceback = String(error.stack).split("\n").filter((line) => !/node:|kernel\.js|evalmachine|at new Promise/.test(line));
   return { error: { ename: String(error.name), evalue: String(error.message), traceback } };
 }
 

@@ -17,12 +17,19 @@ from ipykernel.kernelbase import Kernel
 
 Message = dict[str, Any]
 
-# On one line, so that errors count lines from the cell's first. The inner loop takes a stray `break`.
-BASH_LOOP = (
-    "exec 250<&$1 251>&$2; set --; shopt -s expand_aliases; trap : INT; "
-    "while IFS= read -r -d '' -u 250 __cell; do for _ in 1; do eval \"$__cell\" 250<&- 251>&-; done; "
-    "printf '{\"status\": %d}\\0' $? >&251; done"
-)
+# A cell is sourced, so that an interrupt can return from it.
+BASH_LOOP = r"""
+exec 250<&$1 251>&$2
+set --
+shopt -s expand_aliases
+trap : INT
+while IFS= read -r -d '' -u 250 __cell; do
+  trap - INT  # Returning from the trap can leave bash deaf to the next one.
+  trap 'return 130 2>/dev/null' INT
+  for _ in 1; do source /dev/fd/250 250<<<"$__cell" 251>&-; done  # The loop takes a stray `break`.
+  printf '{"status": %d}\0' $? >&251
+done
+"""
 COMMANDS = {
     "bash": ["bash", "-c", BASH_LOOP, "bash"],
     "javascript": ["node", "--no-warnings", os.path.join(os.path.dirname(__file__), "kernel.js")],
@@ -70,6 +77,8 @@ class WrapperKernel(Kernel):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
+        # Not SIG_IGN, which the interpreter would inherit.
+        signal.signal(signal.SIGINT, lambda *_: None)
         self.interpreter = Interpreter()
 
     def pre_handler_hook(self) -> None:
@@ -77,11 +86,6 @@ class WrapperKernel(Kernel):
 
     def post_handler_hook(self) -> None:
         """There is nothing to undo."""
-
-    def start(self) -> None:
-        # Not SIG_IGN, which a later interpreter would inherit.
-        signal.signal(signal.SIGINT, lambda *_: None)
-        super().start()
 
     async def do_execute(self, code: str, silent: bool, *_: Any, **__: Any) -> Message:
         answer = self.run(code, silent)
