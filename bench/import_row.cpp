@@ -46,7 +46,7 @@ constexpr const char* kOurImport =
     R"("$paddock" template import $registry/$image --name imported --force &>log ||
   { cat log >&2; false; })";
 constexpr const char* kForgetOurImport =
-    R"({ "$paddock" template rm imported && "$paddock" prune; } >/dev/null)";
+    R"({ "$paddock" template rm imported && "$paddock" template prune && "$paddock" prune; } &>/dev/null)";
 
 constexpr const char* kTheirImport = R"(
   skopeo copy --quiet docker://$registry/$image oci:pulled:image
