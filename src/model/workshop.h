@@ -73,7 +73,7 @@ class Workshop {
   // Replaces all earlier ones.
   virtual void set_pool_targets(std::vector<PoolTarget> targets) = 0;
   virtual std::size_t ready_in_pool(const Shape& shape) const = 0;
-  // No release has this image any more, so nothing is to be kept ready of it.
+  // Nothing is to be kept ready of this image, until it is asked for again.
   virtual void forget(const std::string& image) = 0;
 };
 

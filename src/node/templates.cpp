@@ -91,7 +91,6 @@ void Templates::forget(const std::string& image) {
   for (const auto& [shape, entry] : entries_) {
     if (shape.source.image != image) continue;
     entry->is_forgotten = true;
-    entry->pin.reset();
     entry->changed.notify();
   }
 }
@@ -130,7 +129,8 @@ Task<> Templates::load(const model::Shape& shape, Entry& entry) {
     if (image::step_of(progress) != image::step_of(entry.progress)) log::info("{}", image::step_of(progress));
     entry.progress = progress;
   };
-  if (for_tenants_) (entry.pin = for_tenants_->storage.new_hold())->add(shape.source.image);
+  const auto hold = for_tenants_ ? for_tenants_->storage.new_hold() : nullptr;
+  if (hold) hold->add(shape.source.image);
   const auto snapshot = std::make_shared<BootSnapshot>();
   snapshot->image = co_await image_of(shape.source, report);
   const image::Image& image = snapshot->image;

@@ -47,7 +47,6 @@ class Templates {
     std::string progress;
     std::size_t users = 0;  // Callers of `get` that wait, or hold what it gave them.
     bool is_forgotten = false;
-    std::shared_ptr<blob::Holds::Hold> pin;
     sys::Event changed;
   };
 

@@ -13,19 +13,25 @@ from pathlib import Path
 
 import pytest
 
+from builds import ADMIN, Build, upload
 from harness import BUILD, OPENAPI, SLOWDOWN, Answer, Sandbox, documented_schema, validate
 from tenants import delete_sandboxes, every_page, new_key, new_tenant, with_key
 
 VIEWERS_MAY = re.compile(
-    r"""GET\ /(openapi-full.json|v1/(
-        status|tenant|egress-log|egress-profiles|(secrets|snapshots|volumes|operations)(/\{\w+\}(/events)?)?
+    r"""GET\ /(openapi-full.json|admin/api/v1/(
+        (templates|template-releases)(/\{\w+\}(/pool|/base-snapshot-policy)?)?|warm-pools|warm-pool-policies
+    )|v1/(
+        status|tenant|egress-log|egress-profiles
+        |(secrets|snapshots|volumes|operations|templates)(/\{\w+\}(/events)?)?
         |sandboxes(/\{sandbox_id\}(
             /(lifecycle-events|network-policy|egress-log|ports|stats|metrics-stream|(snapshots|sessions)(/\{\w+\})?)
         )?)?
     ))""",
     re.VERBOSE,
 )
-FOR_ADMINS = re.compile(r"\w+ /v1/(keys|audit|credential-references).*|(PUT|DELETE) /v1/secrets/.*")
+FOR_ADMINS = re.compile(
+    r"\w+ /v1/(keys|audit|credential-references).*|(PUT|DELETE) /v1/secrets/.*|(PUT|POST|DELETE) /admin/.*pool.*"
+)
 FOR_OWNERS = re.compile(r"\w+ /v1/(tenants|storage).*")
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 MARK = "victims-own"
@@ -38,6 +44,8 @@ VALUES = {
     "new_path": "/tmp/file",
     "data_base64": "",
     "port": 8000,
+    "tag": "latest",
+    "recipe": {"origin": {"from_template": {"base": MARK}}},
     "secret_arn": "arn:aws:secretsmanager:x",
 }
 
@@ -129,7 +137,14 @@ def furnish(admin):
     stream.close()
     admin.call("PUT", f"/v1/secrets/{MARK}", {"value": "a-long-value", "destinations": ["a.test"]})
     reference = {"provider": "aws_secrets_manager", "request_id": MARK, "secret_arn": VALUES["secret_arn"]}
+    built = Build(admin, name=MARK).finish()
+    pool = admin.call("PUT", f"{ADMIN}/warm-pools", {"template_name": "base", "target_ready_slots": 0})
     ids = {
+        "template_name": MARK,
+        "job_id": built["job_id"],
+        "release_id": built["release_id"],
+        "pool_id": pool["id"],
+        "upload_key": upload(admin, MARK.encode()),
         "tenant": admin.tenant,
         "key_id": new_key(admin, name=MARK).key_id,
         "sandbox_id": sandbox.id,
@@ -162,7 +177,7 @@ def possessions(admin):
     paths = [
         route.path
         for route in KEYED
-        if re.fullmatch(r"GET /v1/(sandboxes|snapshots|secrets|volumes)", str(route))
+        if re.fullmatch(r"GET (/v1/(sandboxes|snapshots|secrets|volumes|templates)|/admin/.*/(warm-pools|template-builds))", str(route))
     ]
     return [admin.call("GET", path).body for path in paths]
 
@@ -223,7 +238,8 @@ def test_with_another_tenants_key(untouched, clients, route):
         mine = [] if route.path == "/v1/audit" else ids.values()
         assert not any(text in json.dumps(answer.body) for text in (*mine, untouched.key_id)), answer.body
         return
-    if route.method != "PUT" or not route.path.startswith("/v1/secrets/"):
+    # These make something of the stranger's own, or fail to.
+    if not re.fullmatch(r"PUT .*/(secrets|template-uploads)/.*", str(route)):
         assert answer.status == (403 if FOR_OWNERS.fullmatch(str(route)) else 404), answer.body
 
     def blurred(answer):
@@ -259,10 +275,13 @@ def test_the_same_requests_find_their_targets_with_the_right_key(server):
 
     def harm(route):
         ends_sandbox = re.fullmatch(r"/v1/sandboxes/\{sandbox_id\}(:\w+)?", route.path) is not None
-        return route.method != "GET", ends_sandbox, route.method == "DELETE", route.path.endswith(":kill")
+        is_last = route.path.endswith((":kill", ":prune", "/templates/{template_name}"))
+        deletes = route.method == "DELETE" or route.path.endswith(":prune")
+        return route.method != "GET", ends_sandbox, deletes, is_last, -len(route.path)
 
     for route in sorted(KEYED, key=harm):
-        answer = route.call(server if FOR_OWNERS.fullmatch(str(route)) else admin, ids)
+        chosen = {**ids, "template_name": "base"} if "system-templates" in route.path else ids
+        answer = route.call(server if FOR_OWNERS.fullmatch(str(route)) else admin, chosen)
         is_missing = answer.status == 404 and answer.details.get("resource") != "path"
         assert answer.status not in (401, 403, 500) and not is_missing, (str(route), answer.body)
     delete_sandboxes(admin)

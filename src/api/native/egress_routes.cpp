@@ -41,7 +41,7 @@ Task<http::Response> answer_with_log(const Call& call, std::optional<std::string
   const std::vector<model::EgressEntry> entries =
       co_await call.services.egress_log.read(query, after(patience));
   // A deleted sandbox may have a log, but an empty one is more likely a mistyped id.
-  if (entries.empty() && query.sandbox_id && query.after == 0) {
+  if (entries.empty() && call.parameters.contains("sandbox_id") && query.after == 0) {
     const store::EgressQuery any{.tenant = call.tenant, .sandbox_id = query.sandbox_id, .limit = 1};
     const std::vector<model::EgressEntry> first = co_await call.services.store.list_egress(any);
     if (first.empty()) co_await call.services.sandboxes.get(call.tenant, *query.sandbox_id);
@@ -67,7 +67,9 @@ Task<http::Response> get_sandbox_egress_log(const Call& call) {
   return answer_with_log(call, call.sandbox_id());
 }
 
-Task<http::Response> get_egress_log(const Call& call) { return answer_with_log(call, std::nullopt); }
+Task<http::Response> get_egress_log(const Call& call) {
+  return answer_with_log(call, call.query("sandbox_id"));
+}
 
 Task<http::Response> list_egress_profiles(const Call& call) {
   co_return json_response(200, json::object{{"profiles", sys::to_json(call.services.settings.profiles)}});

@@ -142,7 +142,7 @@ std::optional<std::uint64_t> query_size(const Call& call, const char* name) {
   const std::optional<std::string> text = call.query(name);
   const auto number = sys::parse_number<std::int64_t>(text.value_or("0"));
   if (!number || *number < 0) throw invalid_field(name, "a number of bytes");
-  return text ? std::optional(*number) : std::nullopt;
+  return text ? std::optional(static_cast<std::uint64_t>(*number)) : std::nullopt;
 }
 
 model::FileRequest request_in_query(const Call& call, FileVerb verb) {

@@ -76,8 +76,10 @@ Task<> BuildMachine::launch(model::TemplateSource source) {
 }
 
 Task<> BuildMachine::stop() {
-  if (const std::optional<model::Sandbox> sandbox = std::exchange(sandbox_, std::nullopt))
+  if (const std::optional<model::Sandbox> sandbox = std::exchange(sandbox_, std::nullopt)) {
     co_await work_.commons.node.retire(*sandbox, model::SandboxState::deleting);
+    if (const auto& image = sandbox->placement.origin.image) work_.commons.node.workshop().forget(*image);
+  }
   receipts_.clear();
   memory_.reset();
 }
