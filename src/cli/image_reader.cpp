@@ -42,7 +42,7 @@ std::string last_complaint(std::string_view output) {
 
 }  // namespace
 
-ImageReader::ImageReader(Loop& loop, ImageSource source, std::optional<bool> verifies_tls, fs::path scratch)
+ImageReader::ImageReader(Loop& loop, ImageSource source, bool verifies_tls, fs::path scratch)
     : loop_(loop),
       source_(std::move(source)),
       verifies_tls_(verifies_tls),
@@ -105,7 +105,7 @@ Task<> ImageReader::copy_archive() {
 
 Task<> ImageReader::copy(std::string transport, fs::path path) {
   std::vector<std::string> arguments{"copy", "--remove-signatures", "--retry-times=2"};
-  if (verifies_tls_) arguments.push_back(fmt::format("--src-tls-verify={}", *verifies_tls_));
+  if (!verifies_tls_) arguments.emplace_back("--src-tls-verify=false");
   return run_skopeo(std::move(arguments), std::move(transport), std::move(path), "/dev/null");
 }
 
@@ -181,6 +181,8 @@ Error ImageReader::explain(std::string_view words) const {
                         source_.name.substr(0, source_.name.find('/')));
   } else if (says(" x509: |http response to https")) {
     cause = "the registry's TLS is not trusted (`paddock template import` takes --tls-verify=false)";
+  } else if (says("dial tcp")) {
+    cause = "the registry cannot be reached";
   } else if (says("more than one image|unexpected tar manifest.json")) {
     cause = "it holds several images (name one, as in ./PATH:NAME)";
   } else if (says("manifest unknown|name unknown|not found|no such image|statuscode: 404|no descriptor "

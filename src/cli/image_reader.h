@@ -10,7 +10,7 @@ namespace paddock::cli {
 class ImageReader {
  public:
   // `scratch` is a folder that outlasts the use of the blobs.
-  ImageReader(Loop& loop, ImageSource source, std::optional<bool> verifies_tls, fs::path scratch);
+  ImageReader(Loop& loop, ImageSource source, bool verifies_tls, fs::path scratch);
 
   // Tells of each blob as soon as its file is whole, and of some more than once.
   using BlobHandler = std::function<void(const std::string& digest, const fs::path& file)>;
@@ -31,7 +31,7 @@ class ImageReader {
 
   Loop& loop_;
   ImageSource source_;
-  std::optional<bool> verifies_tls_;
+  bool verifies_tls_;
   fs::path scratch_;
   fs::path copies_;
   std::uint64_t bytes_copied_ = 0;

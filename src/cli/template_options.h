@@ -18,7 +18,7 @@ struct TemplateImport {
   std::optional<std::string> name;
   SizeOptions size;
   bool force = false;
-  std::optional<bool> verifies_tls;  // Unset: as the user's registries.conf says.
+  bool verifies_tls = true;  // But for a registry that the user's registries.conf exempts.
 };
 
 struct TemplateBuild {
