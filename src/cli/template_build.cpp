@@ -1,5 +1,7 @@
 #include "cli/template_build.h"
 
+#include <boost/json/stream_parser.hpp>
+
 #include "cli/build_context.h"
 #include "cli/build_job.h"
 #include "cli/output.h"
@@ -22,10 +24,21 @@ void add_build_arguments(const std::vector<std::string>& flags, model::Environme
   }
 }
 
+// People write these files, so an error has its line.
+json::value parse_written_json(std::string_view text) {
+  json::stream_parser parser;
+  boost::system::error_code error;
+  const std::size_t used = parser.write(text.data(), text.size(), error);
+  if (!error) parser.finish(error);
+  if (!error) return parser.release();
+  throw Error(ErrorKind::invalid, "line {} is not valid JSON in UTF-8: {}",
+              std::ranges::count(text.substr(0, used), '\n') + 1, error.message());
+}
+
 model::Recipe read_recipe(const fs::path& file) {
   const std::string text = sys::read_file(file);
   try {
-    model::Recipe recipe = model::parse_recipe(sys::parse_json(sys::without_byte_order_mark(text)));
+    model::Recipe recipe = model::parse_recipe(parse_written_json(sys::without_byte_order_mark(text)));
     if (auto& from = recipe.origin.from_dockerfile; from && from->upload.empty())
       from->upload = kUploadToCome;
     for (model::Step& step : recipe.steps) {

@@ -26,12 +26,19 @@ std::u32string code_points_of(std::string_view bytes) {
   return points;
 }
 
-// Without ".", "..", doubled slashes, or a slash at either end.
-std::string cleaned_pattern(std::string_view text) {
+// Without ".", "..", doubled slashes, or a slash at its end.
+std::string cleaned_path(std::string_view text) {
   std::string clean = fs::path(text).lexically_normal();
-  clean.erase(0, clean.find_first_not_of('/'));
-  clean.erase(clean.find_last_not_of('/') + 1);
+  while (clean.size() > 1 && clean.ends_with('/')) clean.pop_back();
   return clean;
+}
+
+// As Docker does it: once as it reads the file, and again as it compiles the pattern.
+std::string cleaned_pattern(std::string_view line) {
+  const bool is_exception = line.starts_with('!');
+  std::string path = cleaned_path(trim(line.substr(is_exception ? 1 : 0)));
+  if (path.size() > 1 && path.starts_with('/')) path.erase(0, 1);
+  return cleaned_path(trim((is_exception ? "!" : "") + path));
 }
 
 char32_t take_character(std::u32string_view& rest) {
@@ -109,6 +116,8 @@ IgnoreRules::IgnoreRules(std::string_view text) {
   if (text.find('\0') != std::string_view::npos) throw Error(ErrorKind::invalid, "it is not text in UTF-8");
   for (std::size_t number = 0; const std::string_view line : split(without_byte_order_mark(text), '\n')) {
     ++number;
+    if (trim(line).find('\r') != std::string_view::npos)
+      throw Error(ErrorKind::invalid, "line {} has a CR in it, and lines must end in LF or CRLF", number);
     if (line.starts_with('#') || trim(line).empty()) continue;
     try {
       rules_.push_back(parse_rule(trim(line)));
@@ -120,12 +129,10 @@ IgnoreRules::IgnoreRules(std::string_view text) {
 }
 
 IgnoreRules::Rule IgnoreRules::parse_rule(std::string_view line) {
-  Rule rule{.is_exception = line.starts_with('!')};
-  if (rule.is_exception) line = trim(line.substr(1));
-  if (line.empty()) throw Error(ErrorKind::invalid, "nothing follows `!`");
-  if (line.find('\r') != std::string_view::npos)
-    throw Error(ErrorKind::invalid, "lines must end in LF or CRLF");
-  const std::u32string pattern = code_points_of(cleaned_pattern(line));
+  const std::string clean = cleaned_pattern(line);
+  if (clean == "!") throw Error(ErrorKind::invalid, "no name follows `!`");
+  Rule rule{.is_exception = clean.starts_with('!')};
+  const std::u32string pattern = code_points_of(clean.substr(rule.is_exception ? 1 : 0));
   for (std::u32string_view rest = pattern; !rest.empty();) {
     if (rest.starts_with(U"**")) {
       const bool is_first = rest.size() == pattern.size();

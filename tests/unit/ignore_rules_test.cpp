@@ -37,7 +37,7 @@ TEST(IgnoreRules, MeanWhatTheyDoToDocker) {
 }
 
 TEST(IgnoreRules, RefuseWhatWouldIgnoreTooLittle) {
-  for (const std::string line : {"!", "[a", "[]", "[z-a]", "a\\", "a\rb"})
+  for (const std::string line : {"!", "[a", "[]", "[z-a]", "a\\", "#a\rb"})
     EXPECT_TRUE(contains(error_of([&] { return sys::IgnoreRules("fine\n" + line); }), "line 2")) << line;
   EXPECT_TRUE(contains(error_of([] { return sys::IgnoreRules({"\xff\xfe.\0e\0", 6}); }), "UTF-8"));
 }

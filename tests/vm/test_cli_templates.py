@@ -389,6 +389,7 @@ def test_a_build_that_cannot_begin_says_why(server, tmp_path):
     for source in "*.absent", "link/passwd", "secret":
         assert "step 1: nothing in" in complaint({**copying(source), "secret": "", ".dockerignore": "secret"})
     assert "step 1: `source` must be a path inside" in complaint(copying("../up"))
+    assert "line 2 is not valid JSON" in complaint({"paddock-recipe.json": '{\n"steps": [],}'})
     assert "are for a Dockerfile" in complaint(copying("."), "--target", "x")
     assert 'a key "comand"' in complaint({"paddock-recipe.json": recipe({"run": {"comand": "true"}})})
 
