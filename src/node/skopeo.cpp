@@ -69,6 +69,9 @@ std::string last_words_of_skopeo(std::string_view output) {
     line.remove_prefix(start + kMessage.size());
     line = line.substr(0, line.size() - 1);
   }
+  // It begins by naming the image, as our own message does.
+  if (const std::size_t named = line.find(": ", line.find("docker://")); named != std::string_view::npos)
+    line.remove_prefix(named + 2);
   return std::string(line);
 }
 
@@ -150,7 +153,9 @@ Task<> Skopeo::run(jail::Spec spec, int answer, Deadline deadline) {
 }
 
 Error Skopeo::explain(std::string_view output, const sys::ExitStatus& status) const {
-  const auto quoted = [this](const std::string& text) { return sys::quote(without_password(text), kKiB); };
+  const auto quoted = [this](const std::string& text) {
+    return sys::quote(boost::algorithm::replace_all_copy(without_password(text), "\"", "'"), kKiB);
+  };
   // To skopeo a denied name merely does not exist. The gateway knows why.
   if (const auto refusal = gateways_.last_refusal(visit_.tenant, visit_.build_id)) {
     const std::string why = quoted(refusal->message);
@@ -184,6 +189,8 @@ Error Skopeo::explain(std::string_view output, const sys::ExitStatus& status) co
   if (says("file too large"))
     return because(ErrorKind::too_large, "image_too_large", "the registry sent more than it announced");
   if (says(" x509: ")) return because(ErrorKind::unavailable, "registry_untrusted", "TLS is not trusted");
+  if (says("http response to https|look like a tls handshake"))
+    return because(ErrorKind::unavailable, "registry_untrusted", "the registry does not speak TLS");
   return because(ErrorKind::unavailable, "pull_failed", "skopeo failed");
 }
 

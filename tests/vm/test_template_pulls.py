@@ -41,10 +41,11 @@ class Front(mocks.Mock):
         internet.resolver.names["front.test"] = [FRONT]
         with internet.world.entered():
             network.ip(f"address add {FRONT} dev wire")
-            self.listen(FRONT, 443)
+            self.listen(FRONT, 80, 443)
 
     def serve(self, connection):
-        with self.tls.wrap_socket(connection, server_side=True) as stream:
+        is_plain = connection.getsockname()[1] == 80
+        with connection if is_plain else self.tls.wrap_socket(connection, server_side=True) as stream:
             FrontPage(stream, ("", 0), self)
 
     def offer(self, image, **routes):
@@ -65,7 +66,7 @@ class FrontPage(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        self.server.routes.get(self.path, answer(404))(self)
+        self.server.routes.get(self.path.partition("?")[0], answer(404))(self)
 
 
 def answer(status, headers=None, body=b""):
@@ -197,6 +198,18 @@ def test_a_login_serves_one_pull_and_is_kept_nowhere(server, private):
         assert BASIC.encode() not in file.read_bytes()
 
 
+def test_a_login_is_traded_for_a_token(server, front):
+    def only_with(credential, route):
+        return lambda page: (route if page.headers["Authorization"] == credential else challenge)(page)
+
+    challenge = answer(401, {"WWW-Authenticate": 'Bearer realm="https://front.test/token"'})
+    reference = front.offer(IMAGE)
+    front.routes = {path: only_with("Bearer earned", route) for path, route in front.routes.items()}
+    front.routes["/token"] = only_with(f"Basic {BASIC}", answer(200, body=b'{"token": "earned"}'))
+    assert "refused the login" in refusal(server, reference, username="me", password="wrong")
+    pull(server, reference, **LOGIN)
+
+
 def test_a_manifest_alone_gets_nothing_from_anothers_cache(server, private, front):
     pull(server, "private.test/app", **LOGIN)
     assert "cannot pull" in refusal(new_tenant(server), front.offer(IMAGE, layer=answer(404)))
@@ -252,17 +265,18 @@ def test_a_reference_names_no_file_or_other_transport(server, internet, tmp_path
     assert not [packet for packet in packets if packet[9] == 17], "nothing was even looked up"
 
 
-def test_tls_is_verified(server, internet):
+def test_tls_is_verified(server, internet, front):
     internet.resolver.names["other-name.test"] = [network.CDN]
     assert "TLS is not trusted" in refusal(server, "other-name.test/a")
     assert "cannot be reached" in refusal(server, "other-name.test/a", ["other-name.test"])
-    assert "cannot pull" in refusal(server, "a.test:80/a")
+    assert "does not speak TLS" in refusal(server, front.offer(SMALL).replace("/", ":80/"))
     assert not [request for request in internet.cdn.requests if request.target.startswith("/v2")]
 
 
 def test_errors_name_their_cause(server, public, front):
     arm = Image([NOTE], "arm64")
     huge = Image([Blob(TAR, b"", extra={"size": 1 << 45})])
+    odd = Image([Blob(TAR, b"", extra={"size": -1})])
     wrong = answer(200, body=bytes(NOTE.size))
     for reference, cause in (
         (lambda: "registry.test/app:v2", "there is no such image"),
@@ -273,7 +287,11 @@ def test_errors_name_their_cause(server, public, front):
         (lambda: front.offer(huge), "and the limit is"),
         (lambda: front.offer(SMALL, layer=endless), "sent more than it announced"),
         (lambda: front.offer(SMALL, layer=wrong), "the image is damaged"),
-        (lambda: front.offer(SMALL, manifest=answer(200, body=b"{}")), "manifest is"),
+        (lambda: front.offer(odd), "its manifest is malformed"),
+        (
+            lambda: front.offer(SMALL, manifest=content_of(arm.manifest)) + "@" + SMALL.manifest.digest,
+            "manifest is not sha256:",
+        ),
     ):
         assert cause in refusal(server, reference())
     assert not list(server.home.rglob("pull-*"))
