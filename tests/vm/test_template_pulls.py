@@ -19,7 +19,7 @@ import network
 from builds import Build
 from egress_fixtures import policy
 from harness import is_alive, proc_status, wait_until
-from registries import TAR, Blob, Image, Registry, busybox, layer
+from registries import TAR, Blob, Image, Registry, busybox, layer, symlink
 from tenants import new_tenant
 from test_jail import UID, ordinary_user  # noqa: F401
 
@@ -27,7 +27,8 @@ LOGIN = {"username": "me", "password": 'pass"\\' + secrets.token_hex(8)}
 BASIC = base64.b64encode(":".join(LOGIN.values()).encode()).decode()
 FRONT = "11.0.0.50"
 NOTE = layer({"note": "from the registry"})
-IMAGE = Image([busybox(), NOTE])
+ENGINES = layer({"var/lib/docker": symlink("/tmp"), "var/lib/containerd/kept": "kept"})
+IMAGE = Image([busybox(), ENGINES, NOTE])
 SMALL = Image([NOTE])
 
 
@@ -173,6 +174,10 @@ def test_a_pull_takes_the_amd64_variant_and_is_logged(server, public):
     build = pull(server, "registry.test/app:v1")
     sandbox = build.create()
     assert sandbox.run(["cat", "/note"]).text == "from the registry"
+    # An engine's folder is put on the plain disk only where the image has nothing.
+    assert (
+        sandbox.run(["sh", "-c", "grep -w ext4 /proc/mounts | cut -d' ' -f2"]).text == "/var/lib/containers"
+    )
     sandbox.delete()
     assert {(e["host"], e["verdict"]) for e in egress_of(build)} == {("registry.test", "allow")}
 
