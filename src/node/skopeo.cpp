@@ -121,7 +121,7 @@ Task<> Skopeo::run(jail::Spec spec, int answer, Deadline deadline) {
   const sys::Fd login = sys::make_sealed_file("login", json::serialize(json::object{{"auths", logins}}));
   const sys::Fd roots =
       sys::make_sealed_file("roots", gateways_.trusted_roots_pem() + "\n" + gateways_.authority_pem());
-  sys::Pipe start = sys::make_pipe();
+  const sys::Pipe start = sys::make_pipe();
   sys::Pipe output = sys::make_pipe();
   const std::vector<int> fds{start.reader.get(), login.get(), roots.get(), answer};
   sys::Process process = co_await host_.workers.run([&] { return launch_skopeo(spec, output.writer, fds); });
