@@ -77,7 +77,7 @@ Task<> compare_imports(Bench& bench, std::string preamble, const char* name) {
 }  // namespace
 
 Task<> measure_import(Bench& bench) {
-  const fs::path folder = bench.server.home() / "imports";
+  const fs::path folder = bench.server.home() / "images-to-import";
   fs::create_directory(folder);
   const std::string preamble = fmt::format(
       "set -eo pipefail; cd '{}'; paddock='{}' build='{}' base='{}' registry=127.0.0.1:15000\n"

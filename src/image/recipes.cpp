@@ -21,19 +21,19 @@ constexpr std::string_view kInterpreterPackages =
 struct Ingredients {
   std::string_view variant;
   std::vector<std::string_view> packages;
-  std::vector<std::string_view> left_out;  // Patterns of paths.
+  bool is_lean = false;
   // Of setup/. Shell scripts are run, and the others go in /usr/lib/paddock.
   std::vector<std::string_view> files;
 };
 
-std::string hook_for(std::string_view file) {
+std::string hook_for(std::string_view file, std::string_view moment = "customize") {
   const auto* found =
       std::ranges::find_if(embedded::setup_files, [&](auto& one) { return one.first == file; });
   const std::string action =
       file.ends_with(".sh")
           ? "sh"
           : fmt::format("sh -c 'mkdir -p /usr/lib/paddock && cat >/usr/lib/paddock/{}'", file);
-  return fmt::format("--customize-hook=chroot \"$1\" {} <<'END'\n{}END", action, found->second);
+  return fmt::format("--{}-hook=chroot \"$1\" {} <<'END'\n{}END", moment, action, found->second);
 }
 
 std::vector<std::string> mmdebstrap_command(const Ingredients& ingredients) {
@@ -44,9 +44,7 @@ std::vector<std::string> mmdebstrap_command(const Ingredients& ingredients) {
       "--format=tar", "--aptopt=Acquire::Retries \"3\"", "--dpkgopt=force-unsafe-io",
       fmt::format("--include={}", kCommonPackages)};
   for (const auto packages : ingredients.packages) command.push_back(fmt::format("--include={}", packages));
-  for (const auto paths : ingredients.left_out)
-    command.push_back(fmt::format("--dpkgopt=path-exclude={}", paths));
-  command.emplace_back("--dpkgopt=path-include=/usr/share/doc/*/copyright");
+  if (ingredients.is_lean) command.push_back(hook_for("lean.sh", "essential"));
   for (const auto file : ingredients.files) command.push_back(hook_for(file));
   command.insert(command.end(), {hook_for("last.sh"), "trixie", "-"});
   return command;
@@ -70,12 +68,7 @@ BuiltInRecipe interpreter_recipe() {
   return {.name = model::kInterpreterTemplate,
           .command = mmdebstrap_command({.variant = "apt",
                                          .packages = {kBasePackages, kInterpreterPackages},
-                                         // The libraries' own tests are half of what there is to compile.
-                                         .left_out = {"/usr/share/doc/*", "/usr/share/locale/*/*",
-                                                      "/usr/lib/python3/dist-packages/pandas/tests/*",
-                                                      "/usr/lib/python3/dist-packages/scipy/*/tests/*",
-                                                      "/usr/lib/python3/dist-packages/sklearn/*/tests/*",
-                                                      "/usr/lib/python3/dist-packages/sympy/*/tests/*"},
+                                         .is_lean = true,
                                          .files = {"base.sh", "kernel.py", "kernel.js", "interpreter.sh"}}),
           .manifest = std::move(manifest)};
 }
@@ -84,7 +77,7 @@ BuiltInRecipe builder_recipe() {
   return {.name = model::kBuilderTemplate,
           .command = mmdebstrap_command({.variant = "essential",
                                          .packages = {"buildah,crun,netavark"},
-                                         .left_out = {"/usr/share/doc/*", "/usr/share/locale/*/*"},
+                                         .is_lean = true,
                                          .files = {"builder.sh"}}),
           .manifest = {.warm_up = {{"buildah", "--version"}, {"sh", "-c", "echo"}}}};
 }

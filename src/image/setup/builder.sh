@@ -1,6 +1,7 @@
 #!/bin/sh
 # Runs inside the new root of the `dockerfile-builder` template, after its packages are installed.
 set -eu
+rm /usr/sbin/py3compile # From lean.sh.
 
 # As in Docker, a name without a registry means Docker Hub, and never an alias for another.
 rm -f /etc/containers/registries.conf.d/*

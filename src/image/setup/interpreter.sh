@@ -3,6 +3,11 @@
 set -eu
 PATH=/usr/sbin:/usr/bin
 
+# In place of what lean.sh hid. As with that, a file that is not for this Python stays as it is.
+rm /usr/sbin/py3compile
+find /usr/lib/python3/dist-packages -name '*.py' -print0 |
+  xargs -0 -n 500 -P "$(nproc)" python3 -m compileall -qq || true
+
 # Debian has no Jupyter kernels for these two.
 for language in bash javascript; do
   mkdir -p "/usr/share/jupyter/kernels/$language"
