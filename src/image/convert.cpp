@@ -18,7 +18,7 @@ constexpr std::size_t kMaxLayersConverted = 500;
 constexpr std::uint64_t kConverterMemory = 2 * kGiB;
 // A disk has holes: at the end of each layer, and in the groups that many small files call for.
 constexpr std::uint64_t kRoomForHoles = 16 * kGiB;
-constexpr std::size_t kMaxVerdictSize = 4 * kKiB;
+constexpr std::size_t kMaxVerdictSize = 16 * kKiB;
 
 constexpr int kOwnProgramFd = jail::kFirstFd;
 constexpr int kDiskFd = kOwnProgramFd + 1;
@@ -146,7 +146,7 @@ Verdict carry_out(const Order& order) {
   } catch (const Error& error) {
     if (error.cause() == ENOSPC || error.cause() == EDQUOT)
       return {.error = ErrorKind::no_capacity, .message = "the host's disk is full"};
-    return {.error = error.kind(), .message = error.what()};
+    return {.error = error.kind(), .message = sys::as_utf8(error.what())};
   } catch (const std::bad_alloc&) {
     return {
         .error = ErrorKind::too_large,

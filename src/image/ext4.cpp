@@ -2,6 +2,7 @@
 
 #include <sys/sysmacros.h>
 
+#include <algorithm>
 #include <cstring>
 #include <deque>
 #include <unordered_map>
@@ -221,9 +222,11 @@ class FilesystemWriter {
     std::size_t size = 0;
     for (const auto& [name, value] : inode.node->metadata.attributes) {
       const errcode_t code = ext2fs_xattr_set(opened, name.c_str(), value.data(), value.size());
-      if (code == EXT2_ET_EA_NO_SPACE || code == EINVAL) {
+      const bool is_malformed =
+          code == EINVAL || code == ENOMEM;  // The second, for an ACL that is cut short.
+      if (is_malformed || code == EXT2_ET_EA_NO_SPACE) {
         throw Error(ErrorKind::invalid, "the extended attribute {} of {} is {}", sys::quote(name),
-                    sys::quote(inode.name), code == EINVAL ? "malformed" : "beyond a file's 4 KiB for those");
+                    sys::quote(inode.name), is_malformed ? "malformed" : "beyond a file's 4 KiB for those");
       }
       check_ext4(code, "write extended attributes");
       size += EXT2_EXT_ATTR_LEN(name.size()) + EXT2_EXT_ATTR_SIZE(value.size());

@@ -371,6 +371,10 @@ TEST(Layers, ABombIsStopped) {
 TEST(Layers, AttributesThatExt4CannotHoldAreRefused) {
   const TarEntry file{"file", '0', "", 0, {{"SCHILY.xattr.user.a", std::string(5000, 'v')}}};
   EXPECT_TRUE(contains(error_of([&] { disk_of_entries({{file}}); }), R"("user.a" of "file" is beyond)"));
+  for (const char* list : {"x", "not an access list"}) {
+    const TarEntry guarded{"file", '0', "", 0, {{"SCHILY.xattr.system.posix_acl_access", list}}};
+    EXPECT_TRUE(contains(error_of([&] { disk_of_entries({{guarded}}); }), "is malformed")) << list;
+  }
 }
 
 }  // namespace
