@@ -13,7 +13,8 @@ class Allowance {
   Allowance(std::uint64_t most, std::string complaint) : most_(most), complaint_(std::move(complaint)) {}
 
   void take(std::uint64_t amount) {
-    if (amount > most_ || (taken_ += amount) > most_) throw Error(ErrorKind::too_large, "{}", complaint_);
+    if (amount > most_ || taken_.fetch_add(amount) > most_ - amount)
+      throw Error(ErrorKind::too_large, "{}", complaint_);
   }
 
  private:

@@ -139,6 +139,7 @@ Verdict carry_out(const Order& order) {
   ::setrlimit(RLIMIT_DATA, &memory);
 #endif
   std::vector<LayerInput> layers;
+  layers.reserve(order.layer_names.size());
   for (int fd = kFirstLayerFd; const std::string& name : order.layer_names)
     layers.push_back({name, sys::Fd(fd++)});
   try {

@@ -82,8 +82,9 @@ void FileTree::apply_one(Change& change) {
   if (name.starts_with(kWhiteoutPrefix)) {
     const Place place = walk(folder, IfAbsent::give_up);
     if (place.folder == nullptr) return;
-    if (name == kOpaqueMarker) return hide_children(*place.folder);
-    return hide(place, name.substr(kWhiteoutPrefix.size()));
+    if (name != kOpaqueMarker) return hide(place, name.substr(kWhiteoutPrefix.size()));
+    hide_children(*place.folder);
+    return;
   }
   std::shared_ptr<Node> node = change.node ? std::move(change.node) : find_original(change);
   if (!name.empty()) return put(walk(folder, IfAbsent::make), name, std::move(node));
@@ -134,6 +135,7 @@ std::shared_ptr<Node> FileTree::find_original(const Change& link) {
   return child->node;
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the tree.
 void FileTree::put(Place place, std::string_view name, std::shared_ptr<Node> node) {
   if (name.size() > NAME_MAX) throw Error(ErrorKind::invalid, "a name has more than {} bytes", NAME_MAX);
   if (node->is_whiteout() && !place.shows_beneath) {
