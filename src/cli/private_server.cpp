@@ -72,7 +72,8 @@ Task<> PrivateServer::run(const Work& work) {
     co_return co_await work(api);
   }
   Stack stack(context_.loop, config_, platform_);
-  co_await sys::finally(start_and_work(stack, work), stack.stop());
+  Task<> stop = home_ ? stack.stop_and_tidy() : stack.stop();
+  co_await sys::finally(start_and_work(stack, work), std::move(stop));
 }
 
 Task<> PrivateServer::start_and_work(Stack& stack, const Work& work) {

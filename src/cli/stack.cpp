@@ -26,7 +26,8 @@ Task<> Platform::discover(Context& context, const Config& config, fs::path state
 }
 
 Stack::Stack(Loop& loop, const Config& config, Platform& platform)
-    : database_(store::open_sqlite(platform.state / "paddock.db")),
+    : platform_(platform),
+      database_(store::open_sqlite(platform.state / "paddock.db")),
       store_(*database_),
       node_(loop, *platform.choice.engine, platform.workers, platform.settings),
       services_(loop, platform.workers, store_, node_, config.control),
@@ -39,13 +40,35 @@ Task<> Stack::start(std::string api_key) {
   co_await store::migrate(*database_);
   co_await services_.keys.set_operator_key(api_key);
   co_await services_.start();
+  has_started_ = true;
 }
 
-Task<> Stack::stop() {
+Task<> Stack::stop_services() {
   co_await http_.stop();
   co_await mcp_.stop();
   co_await services_.stop();
+}
+
+Task<> Stack::stop() {
+  co_await stop_services();
   co_await node_.stop();
+}
+
+Task<> Stack::collect_garbage() {
+  const model::Node::NeedsReader read_needs = [this] { return store_.all_needs(); };
+  try {
+    co_await node_.survey(read_needs, model::Removal::garbage);
+  } catch (const Error& error) {
+    tell(fmt::format("cannot collect garbage: {}", error.what()));
+  }
+}
+
+Task<> Stack::stop_and_tidy() {
+  co_await stop_services();
+  if (has_started_) co_await collect_garbage();
+  co_await node_.stop();
+  std::error_code ignored;
+  fs::remove_all(platform_.settings.workshop_folder, ignored);  // No upload outlives its server.
 }
 
 }  // namespace paddock::cli

@@ -36,12 +36,18 @@ class Stack {
   // Takes over what an earlier server left. Call `stop` afterwards, even if this fails.
   Task<> start(std::string api_key);
   Task<> stop();
+  // For a server too brief to have done its housekeeping.
+  Task<> stop_and_tidy();
 
   http::Server& http() { return http_; }
   void set_ingress(control::IngressSettings settings) { services_.ports.settings = std::move(settings); }
   void set_origins(std::vector<std::string> origins) { mcp_.set_origins(std::move(origins)); }
 
  private:
+  Task<> stop_services();
+  Task<> collect_garbage();
+
+  Platform& platform_;
   std::unique_ptr<store::Database> database_;
   store::Store store_;
   node::LocalNode node_;
@@ -50,6 +56,7 @@ class Stack {
   api::mcp::Endpoint mcp_;
   api::ingress::Ingress ingress_;
   http::Server http_;
+  bool has_started_ = false;
 };
 
 }  // namespace paddock::cli

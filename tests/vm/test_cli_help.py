@@ -39,7 +39,8 @@ def test_every_command_has_an_example_whose_flags_exist_and_is_in_the_manual():
         assert all(re.search(rf"[ `|]{word}\b", manual) for word in command), command
         for line in re.findall(r"paddock ([^\n|)&]*)", examples):
             words = line.partition(" -- ")[0].split()
-            usage = (helps.get(tuple(words[:2])) or helps[words[0],]).partition("Example")[0]
+            named = next(tuple(words[:count]) for count in (3, 2, 1) if tuple(words[:count]) in helps)
+            usage = helps[named].partition("Example")[0]
             assert all(flag in usage for flag in words if flag.startswith("--")), line
 
 

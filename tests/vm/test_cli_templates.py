@@ -426,6 +426,7 @@ def test_with_no_server_templates_are_kept_and_commands_take_turns(alone, tmp_pa
     second = alone.popen(*run, "echo $EDITION")
     assert f"waiting: a paddock command (process {first.pid})" in second.stderr.readline().decode()
     assert f"process {first.pid}" in refused(alone, "serve", "--listen", "127.0.0.1:0")
+    assert ok(alone, "run", "--", "echo", "base needs no turn") == "base needs no turn"
     assert "no server is running" in refused(alone, "template", "build", tmp_path, "--name", "x", "--detach")
     assert b"importing" in first.communicate(b"\n", timeout=PATIENCE)[1]
     assert second.communicate(timeout=PATIENCE) == (b"1\n", b"")
@@ -439,8 +440,16 @@ def test_with_no_server_templates_are_kept_and_commands_take_turns(alone, tmp_pa
     killed.communicate(timeout=PATIENCE)
     wait_until(lambda: not is_alive(vmm), "its VM to end")
 
-    # A server finds the template, and a later command harms none of the sandboxes that it leaves.
     (name,) = [each["name"] for each in listed(alone, "ls") if not each["built_in"]]
+    mcp = alone.popen("mcp", "--template", name, stdin=subprocess.PIPE)
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "create_sandbox"}}
+    mcp.stdin.write(json.dumps(call).encode() + b"\n")
+    mcp.stdin.flush()
+    assert b"sbx_" in mcp.stdout.readline()
+    mcp.communicate(timeout=PATIENCE)
+    assert (mcp.returncode, alone.machines()) == (0, [])
+
+    # A server finds the template, and a later command harms none of the sandboxes that it leaves.
     with contextlib.closing(Server(alone.home, NO_POOL)) as server:
         sandbox = server.start().create(template=name)
         assert server.listed() == [sandbox.id]
@@ -448,3 +457,11 @@ def test_with_no_server_templates_are_kept_and_commands_take_turns(alone, tmp_pa
         assert ok(alone, "run", "--template", name, "--", "sh", "-c", "echo $EDITION") == "2"
         server.start()
         assert sandbox.run(["sh", "-c", "echo $EDITION"]).text == "2"
+
+
+def test_with_no_server_what_is_deleted_leaves_the_disk(alone, tmp_path):
+    ok(alone, "template", "import", noted("brief").write_layout(tmp_path / "layout"), "--name", "brief")
+    assert list(alone.home.glob("pins/*")) and not list(alone.home.glob("workshop/uploads/*/*"))
+    ok(alone, "template", "rm", "brief")
+    ok(alone, "template", "prune")
+    assert not list(alone.home.glob("pins/*"))
