@@ -26,10 +26,11 @@ json::value policy_with_a_secret() {
       sys::random_hex(20)));
 }
 
-Task<> create_and_echo(Bench& bench, CreateSamples& samples, bool expect_pool, bool with_network = false) {
+Task<> create_and_echo(Bench& bench, CreateSamples& samples, bool expect_pool, bool with_network = false,
+                       const char* template_name = "base") {
   const json::value policy = with_network ? policy_with_a_secret() : json::value();
   const Deadline start = Clock::now();
-  const Created created = co_await bench.server.create(policy);
+  const Created created = co_await bench.server.create(policy, template_name);
   const Timing echoed = co_await bench.server.echo(created.id);
   samples.total.add(echoed.done_at - start);
   samples.host.add(echoed.done_at - start - created.timing.guest_time - echoed.guest_time);
@@ -88,6 +89,8 @@ Task<> measure_pooled_create(Bench& bench) {
   Samples bare;
   Samples gvisor;
   CreateSamples networked;
+  CreateSamples custom;
+  co_await bench.server.add_template("custom");
   for (int round = 0; round < kPooledRounds; ++round) {
     co_await rest(bench);
     co_await restore_bare(bench, bare);
@@ -97,6 +100,8 @@ Task<> measure_pooled_create(Bench& bench) {
     co_await create_and_echo(bench, ours, true);
     co_await rest(bench);
     co_await create_and_echo(bench, networked, true, true);
+    co_await rest(bench);
+    co_await create_and_echo(bench, custom, true, false, "custom");
   }
 
   const std::vector<std::string> run = cli_command({"run", "--", "echo", "hi"});
@@ -114,6 +119,8 @@ Task<> measure_pooled_create(Bench& bench) {
   bench.report.faster("With a policy and a secret; beside a bare restore", networked.total, bare, 10);
   bench.report.faster("The same; beside `runsc do`", networked.total, gvisor, 8);
   bench.report.below("The host's share of it", networked.host, 3);
+  bench.report.faster("From a custom template; beside a bare restore", custom.total, bare, 10);
+  bench.report.below("The host's share of that", custom.host, 3);
   bench.report.faster("With no policy, while the pool refills; beside a bare restore", refilling.total, bare,
                       std::nullopt);
   bench.report.faster("`paddock run`, from the pool; beside `runsc do`", through_cli, gvisor, std::nullopt);

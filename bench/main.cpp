@@ -33,8 +33,8 @@ constexpr std::array<Row, 10> kRows{{{"S1", node::Settings::kDefaultPoolSize, me
                                      {"S7s", 0, measure_suspended}}};
 
 Task<> measure_rows(node::Host& host, node::Templates& templates, std::vector<Row> rows, Report& report) {
-  const model::Size size;
-  const auto snapshot = co_await templates.get(model::Shape());
+  const model::Shape usual;
+  const auto snapshot = co_await templates.get(usual);
   for (const Row& row : rows) {
     cli::tell(fmt::format("measuring {}", row.name));
     report.set_row(std::string(row.name));

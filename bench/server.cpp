@@ -34,7 +34,11 @@ Server::Server(Loop& loop, fs::path home, const std::string& settings)
 Task<> Server::wait_for_full_pool() {
   for (const Deadline deadline = after(kPatience); Clock::now() < deadline;) {
     const json::value status = co_await api_.get("/v1/status");
-    if (status.at("pool_ready") == status.at("pool_size")) co_return;
+    const json::array others = co_await api_.get_all("/admin/api/v1/warm-pools");
+    const auto is_full = [](const json::value& pool) {
+      return pool.at("ready_slots") == pool.at("min_ready_slots");
+    };
+    if (status.at("pool_ready") == status.at("pool_size") && std::ranges::all_of(others, is_full)) co_return;
     co_await sys::sleep_until(after(50ms));
   }
   throw Error(ErrorKind::timed_out, "the pool never filled");
@@ -45,9 +49,19 @@ std::string Server::only_vmm() const {
   return std::string(sys::split(sys::read_file(machine / "vmm.pid"), ' ').at(0));
 }
 
-Task<Created> Server::create(json::value network_policy) {
+Task<> Server::add_template(std::string name) {
+  const fs::path folder = home_ / name;
+  fs::create_directory(folder);
+  sys::write_file(folder / "paddock-recipe.json", R"({"origin": {"from_template": {"base": "base"}},
+      "steps": [{"run": {"command": "head -c 100M /dev/urandom >data"}}, {"env": {"vars": {"A": "b"}}}]})");
+  sys::run_program(cli_command({"template", "build", folder, "--name", name}));
+  const json::object pool{{"template_name", name}, {"target_ready_slots", 2}};
+  co_await api_.send(api_.request("PUT", "/admin/api/v1/warm-pools", pool));
+}
+
+Task<Created> Server::create(json::value network_policy, std::string template_name) {
   const http::ClientRequest request = api_.request(
-      "POST", "/v1/sandboxes", json::object{{"template", "base"}, {"network_policy", network_policy}});
+      "POST", "/v1/sandboxes", json::object{{"template", template_name}, {"network_policy", network_policy}});
   auto connection = api_.take_connection();
   const http::Response response = co_await connection->send(request, after(kPatience));
   const json::value answer =

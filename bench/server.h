@@ -29,7 +29,9 @@ class Server {
   std::string only_vmm() const;
 
   Task<> wait_for_full_pool();
-  Task<Created> create(json::value network_policy);
+  // Builds it on `base` by one step, and gives it a pool.
+  Task<> add_template(std::string name);
+  Task<Created> create(json::value network_policy, std::string template_name = "base");
   Task<Created> create() { return create(json::value()); }
   // `done_at` is when the first output arrived; the call returns once the command has succeeded.
   Task<Timing> run(std::string sandbox_id, std::vector<std::string> argv);

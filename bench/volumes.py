@@ -3,7 +3,6 @@
 import os
 import statistics
 import subprocess
-import sys
 import uuid
 
 ROUNDS = 3
@@ -44,13 +43,13 @@ shutil.rmtree("small"); os.unlink("large")
 """
 
 
-def paddock(*arguments):
+def paddock(*arguments: str) -> str:
     program = os.path.join(os.path.dirname(__file__), "../build/paddock")
     return subprocess.run([program, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
 
-def measure(sandbox):
-    rates = {}
+def measure(sandbox: str) -> None:
+    rates: dict[str, dict[str, list[float]]] = {}
     for folder in ["/data", "/var/tmp"] * ROUNDS:
         output = paddock("exec", "--user", "root", sandbox, "--", "python3", "-c", WORK, folder)
         for name, rate in (line.split("\t") for line in output.splitlines()):
@@ -60,7 +59,7 @@ def measure(sandbox):
         print(f"| {name} |", *(f"{statistics.median(each):,.0f} |" for each in by_folder.values()))
 
 
-def main():
+def main() -> None:
     volume = paddock("volume", "create", "bench-" + uuid.uuid4().hex, "--size", "1G")
     try:
         sandbox = paddock("create", "--volume", f"{volume}:/data")
@@ -73,4 +72,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

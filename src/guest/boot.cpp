@@ -83,7 +83,7 @@ sys::Fd switch_root() {
   const std::string options =
       fmt::format("lowerdir={},upperdir=/scratch/upper,workdir=/scratch/work,redirect_dir=on", lower);
   mount_at("root", "/newroot", "overlay", MS_NOATIME, options.c_str());
-  give_containers_a_plain_disk();
+  give_containers_a_plain_disk(fmt::format("/layer{}", disks.size() - 2));
   take_reserve();
   mount_at("/dev", "/newroot/dev", nullptr, MS_MOVE);
   fs::current_path("/newroot");
@@ -120,7 +120,9 @@ sys::Fd boot() {
   mount_at("devtmpfs", "/dev", "devtmpfs", MS_NOSUID);
   load_modules();
   sys::Fd scratch = switch_root();
-  if (::mkdir("/tmp", 0) == 0) ::chmod("/tmp", 01777);  // The barest images have none.
+  // The barest images have neither.
+  ::mkdir("/etc", 0755);
+  if (::mkdir("/tmp", 0) == 0) ::chmod("/tmp", 01777);
   mount_kernel_filesystems();
   tune_kernel();
   configure_network();

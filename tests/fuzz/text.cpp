@@ -1,5 +1,6 @@
 // The small parsers that clients reach.
 
+#include "control/build/steps.h"
 #include "http/sse.h"
 #include "model/limits.h"
 #include "sys/crypto.h"
@@ -17,6 +18,13 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   sys::from_hex(text);
   sys::is_id(text, "sbx_");
   paddock::http::SseParser().feed(text);
+  paddock::control::BuildLog().add_output(text);
+  paddock::control::expand_variables(text, {{"A", "b"}});
+  try {
+    model::validate(model::parse_recipe(sys::parse_json(text)));
+  } catch (const paddock::Error& error) {
+    sys::decode<std::string>(sys::encode(std::string(error.what())));
+  }
   try {
     model::validate(sys::decode<model::Command>(text));
     model::validate(sys::decode<model::SandboxRequest>(text));

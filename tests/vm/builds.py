@@ -90,7 +90,9 @@ class Build:
 
 def stored_bytes(server):
     """What templates take in the home, each file once."""
-    files = [path.stat() for part in ("blobs", "pins", "workshop") for path in (server.home / part).rglob("*")]
+    files = [
+        path.stat() for part in ("blobs", "pins", "workshop") for path in (server.home / part).rglob("*")
+    ]
     return sum({status.st_ino: status.st_blocks * 512 for status in files}.values())
 
 

@@ -5,16 +5,12 @@ Test files both import this and load it as a plugin, hence PYTEST_DONT_REWRITE.
 
 import contextlib
 import hashlib
-import os
 
 import pytest
 
 import network
 from harness import Server
 from real_servers import RealServers
-
-# The sizes and idle times of the requirements take many minutes under emulation.
-FULL_SIZE = os.environ.get("PADDOCK_TEST_FULL_SIZE") == "1"
 
 
 def policy(*allow, credentials=()):

@@ -21,6 +21,7 @@ PADDOCK = BUILD / "paddock"
 SLOWDOWN = int(os.environ.get("PADDOCK_TEST_SLOWDOWN", 1))
 PATIENCE = 120 * SLOWDOWN
 ENGINE = os.environ.get("PADDOCK_TEST_ENGINE", "qemu-emulated")
+# The sizes and idle times of the requirements take many minutes under emulation.
 FULL_SIZE = os.environ.get("PADDOCK_TEST_FULL_SIZE") == "1"
 MB = 1_000_000
 

@@ -118,9 +118,9 @@ class Image:
         self.layers = layers
         self.platform = {"os": "linux", "architecture": architecture}
         rootfs = {"type": "layers", "diff_ids": [blob.diff_id or blob.digest for blob in layers]}
-        self.config = Blob(
-            CONFIG, json.dumps({**self.platform, "config": settings, "rootfs": rootfs}).encode()
-        )
+        history = [{"created": "2020-01-01T00:00:00Z", "created_by": "a test"} for _ in layers]
+        config = {**self.platform, "config": settings, "rootfs": rootfs, "history": history}
+        self.config = Blob(CONFIG, json.dumps(config).encode())
         descriptors = [blob.descriptor for blob in layers]
         self.manifest = document(MANIFEST, config=self.config.descriptor, layers=descriptors)
 

@@ -18,11 +18,11 @@ import time
 import pytest
 
 from conftest import NO_POOL
-from harness import PATIENCE, Home, proc_status, wait_until
+from harness import FULL_SIZE, PATIENCE, Home, proc_status, wait_until
 from terminals import Terminal
 
 MIB = 1 << 20
-LARGE = (2048 if os.environ.get("PADDOCK_TEST_FULL_SIZE") == "1" else 96) * MIB
+LARGE = (2048 if FULL_SIZE else 96) * MIB
 ODD_NAMES = ["a b", 'it\'s "so"', "new\nline", "grüß 日本", "-n", "a+b&c=%41#?", "colon:too"]
 
 

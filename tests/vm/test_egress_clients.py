@@ -5,8 +5,8 @@ import secrets
 
 import pytest
 
-from egress_fixtures import FULL_SIZE, policy
-from harness import PATIENCE
+from egress_fixtures import policy
+from harness import FULL_SIZE, PATIENCE
 from real_clients import GO, JAVA, install, put
 
 pytest_plugins = ["egress_fixtures"]

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from egress_fixtures import FULL_SIZE, policy, sha256
-from harness import MB
+from egress_fixtures import policy, sha256
+from harness import FULL_SIZE, MB
 from real_clients import install, put
 from real_servers import ADDRESS
 

@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from egress_fixtures import FULL_SIZE, policy, sha256
-from harness import PATIENCE, proc_status
+from egress_fixtures import policy, sha256
+from harness import FULL_SIZE, PATIENCE, proc_status
 from real_clients import put
 
 pytest_plugins = ["egress_fixtures"]

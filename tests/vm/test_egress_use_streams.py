@@ -8,8 +8,8 @@ import time
 import pytest
 
 import mocks
-from egress_fixtures import FULL_SIZE, policy
-from harness import PATIENCE, wait_until
+from egress_fixtures import policy
+from harness import FULL_SIZE, PATIENCE, wait_until
 from real_clients import install, python_program
 
 pytest_plugins = ["egress_fixtures"]

@@ -18,7 +18,19 @@ from harness import proc_status, wait_until
 from web_sockets import Attachment
 
 MIB = 1 << 20
-ODD_NAMES = ["a b", " lead", "it's", '"q"', "line\nbreak", "tab\t", "é☃𝄞", "-rf", "a+b%41&c=d#?", "$(id)", "\\"]
+ODD_NAMES = [
+    "a b",
+    " lead",
+    "it's",
+    '"q"',
+    "line\nbreak",
+    "tab\t",
+    "é☃𝄞",
+    "-rf",
+    "a+b%41&c=d#?",
+    "$(id)",
+    "\\",
+]
 ODD_NAMES += ["*", "...", "x" * 255]
 
 
@@ -99,7 +111,9 @@ def test_read_gives_a_range(files, folder, shell):
         files.write(f"{folder}/f", data)
         for offset, length in (0, 1), (7, 50), (90, 200_000), (len(data), 5), (2**40, 5):
             assert files.read(f"{folder}/f", length, offset=offset) == data[offset : offset + length]
-            assert files.download(f"{folder}/f", offset=offset, length=length) == data[offset : offset + length]
+            assert (
+                files.download(f"{folder}/f", offset=offset, length=length) == data[offset : offset + length]
+            )
     # The kernel's files claim a size that they do not have.
     assert files.read("/proc/version").decode().strip() == shell("cat /proc/version")
     assert files.read("/sys/class/net/lo/mtu") == b"65536\n"
@@ -152,9 +166,13 @@ def entries_for(folder, *parts):
 
 def test_a_batch_writes_every_entry(files, folder):
     parts = [(f"{n % 7}/{n}", noise(n * 50, n), False) for n in range(256)]
-    assert files.must("write_batch", entries=entries_for(folder, *parts), parents=True) == {"files_written": 256}
+    assert files.must("write_batch", entries=entries_for(folder, *parts), parents=True) == {
+        "files_written": 256
+    }
     tree = members_of(files.download(folder, "tree"))
-    assert {name: data for name, (entry, data) in tree.items() if entry.isreg()} == {p[0]: p[1] for p in parts}
+    assert {name: data for name, (entry, data) in tree.items() if entry.isreg()} == {
+        p[0]: p[1] for p in parts
+    }
 
 
 @pytest.mark.parametrize("exists", [False, True])
@@ -277,7 +295,9 @@ def test_every_change_needs_an_idempotency_key(files, folder):
     path = f"{folder}/f"
     body = {"path": path, "data_base64": "", "entries": [], "old_path": path, "new_path": path}
     for verb in "write", "write_batch", "mkdir", "remove", "rename", "changes_enable", "changes_disable":
-        answer = files.server.call("POST", f"{files.sandbox.path}/files:{verb}", body, {"idempotency-key": None})
+        answer = files.server.call(
+            "POST", f"{files.sandbox.path}/files:{verb}", body, {"idempotency-key": None}
+        )
         assert answer.status == 400 and "Idempotency-Key" in answer["message"], verb
 
 
@@ -431,7 +451,9 @@ def test_odd_names_work_everywhere(files, folder, shell):
     for name in ODD_NAMES:
         files.write(f"{folder}/a/{name}", name.encode(), parents=True)
         assert files.upload(f"{folder}/b/{name}/{name}", name.encode()).status == 200
-        assert files.download(f"{folder}/a/{name}") == files.read(f"{folder}/b/{name}/{name}") == name.encode()
+        assert (
+            files.download(f"{folder}/a/{name}") == files.read(f"{folder}/b/{name}/{name}") == name.encode()
+        )
         assert files.stat(f"{folder}/a/{name}")["name"] == name
     assert files.names(f"{folder}/a") == sorted(ODD_NAMES)
     assert sorted(shell("find a -type f -printf '/%f\\0'")[1:-1].split("\0/")) == sorted(ODD_NAMES)
@@ -474,7 +496,9 @@ def test_a_tree_keeps_modes_times_and_links(files, folder, shell):
 
 
 def test_a_tree_merges_into_a_folder_and_writes_through_no_link(files, folder, shell):
-    shell("mkdir -m 700 to; echo outside >outside; cd to; echo kept >kept; ln -s ../outside a; ln ../outside b")
+    shell(
+        "mkdir -m 700 to; echo outside >outside; cd to; echo kept >kept; ln -s ../outside a; ln ../outside b"
+    )
     tree = archive_of(member(".", type=tarfile.DIRTYPE, mode=0o777), member("a", b"A\n"), member("b", b"B\n"))
     assert files.upload(f"{folder}/to", tree, "tree").body == {"files_written": 2, "bytes_written": 4}
     assert shell("cat outside to/*; stat -c %a to").split() == ["outside", "A", "B", "kept", "700"]
@@ -748,5 +772,9 @@ def test_changes_follow_their_roots_and_globs(files, folder, shell):
     for uses_defaults, more in (True, []), (False, ["node_modules/c.js"]):
         files.must("changes_enable", use_default_excludes=uses_defaults, **options)
         shell(touch)
-        assert {file["path"] for file in files.must("modified")["files"]} == {"top.js", "src/deep/a.js", *more}
+        assert {file["path"] for file in files.must("modified")["files"]} == {
+            "top.js",
+            "src/deep/a.js",
+            *more,
+        }
     files.must("changes_disable")

@@ -3,6 +3,7 @@
 import errno
 import mmap
 import os
+import re
 import shutil
 import socket
 import stat
@@ -26,8 +27,10 @@ def ordinary_user():
         folder = Path(name)
         for program in ("paddock", "paddock-guest"):
             shutil.copy(BUILD / program, folder)
-        (folder / "cache").mkdir()
-        assert os.spawnlp(os.P_WAIT, "cp", "cp", "-a", real_cache() / "images", folder / "cache") == 0
+        (folder / "cache/images").mkdir(parents=True)
+        report = Home(folder / "probe").cli("doctor").stdout.decode()
+        base = real_cache() / "images" / re.search(r"/images/(base-\w+)", report)[1]
+        assert os.spawnlp(os.P_WAIT, "cp", "cp", "-a", base, folder / "cache/images") == 0
         for path in (folder, *folder.rglob("*")):
             os.chown(path, UID, UID)
         private_tun = "mount -t tmpfs none /dev/net && mknod -m 666 /dev/net/tun c 10 200"

@@ -11,9 +11,8 @@ import pytest
 
 import network
 from browser import CHROMIUM, Page, chromium_in
-from egress_fixtures import FULL_SIZE
 from guest_ports import proxy_of, raw, share, start_servers
-from harness import PATIENCE, ROOT, Server, wait_until
+from harness import FULL_SIZE, PATIENCE, ROOT, Server, wait_until
 from mocks import Authority
 from real_clients import install, unpack
 from web_sockets import WebSocket

@@ -30,7 +30,7 @@ VIEWERS_MAY = re.compile(
     re.VERBOSE,
 )
 FOR_ADMINS = re.compile(
-    r"\w+ /v1/(keys|audit|credential-references).*|(PUT|DELETE) /v1/secrets/.*|(PUT|POST|DELETE) /admin/.*pool.*"
+    r"\w+ /v1/(keys|audit|credential-references).*|(PUT|POST|DELETE) /(v1/secrets/|admin/.*pool).*"
 )
 FOR_OWNERS = re.compile(r"\w+ /v1/(tenants|storage).*")
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -177,7 +177,10 @@ def possessions(admin):
     paths = [
         route.path
         for route in KEYED
-        if re.fullmatch(r"GET (/v1/(sandboxes|snapshots|secrets|volumes|templates)|/admin/.*/(warm-pools|template-builds))", str(route))
+        if re.fullmatch(
+            r"GET /(v1/(sandboxes|snapshots|secrets|volumes|templates)|admin/.*(-pools|-builds))",
+            str(route),
+        )
     ]
     return [admin.call("GET", path).body for path in paths]
 
@@ -292,7 +295,14 @@ def run_schemathesis(client, ids, folder, *selection):
     config = "max-stream-events = 1\n[phases.coverage]\nunexpected-methods = []\n"
     (folder / "schemathesis.toml").write_text(config)
     result = subprocess.run(
-        [BUILD / "python-tools/bin/python", "-B", "-m", "schemathesis.cli", "run", client.url + "/openapi.json"]
+        [
+            BUILD / "python-tools/bin/python",
+            "-B",
+            "-m",
+            "schemathesis.cli",
+            "run",
+            client.url + "/openapi.json",
+        ]
         + ["--header", f"Authorization: Bearer {client.key}", "--checks", checks, "--seed", "1"]
         + ["--max-examples", "10", "--phases", "examples,coverage,fuzzing"]
         + ["--request-timeout", str(3 * SLOWDOWN), "--max-redirects", "0", "--generation-database", "none"]

@@ -17,10 +17,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, MB, PATIENCE, Sandbox, is_alive, proc_status, vmm_pid, wait_until
+from harness import BUILD, FULL_SIZE, MB, PATIENCE, Sandbox, is_alive, proc_status, vmm_pid, wait_until
 from test_recovery import vmms_of
 
-FULL_SIZE = os.environ.get("PADDOCK_TEST_FULL_SIZE") == "1"
 CONFIG = "pool.size = 0\nadmission.memory_overcommit = 100\n"
 FAULTS = {"server-killed": "kill", "vmm-killed": "stop", "disk-full": "full"}
 

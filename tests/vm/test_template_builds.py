@@ -4,7 +4,18 @@ import signal
 
 import pytest
 
-from builds import ADMIN, BASE, Build, apps, new_name, run, stored_bytes, upload, upload_files, wait_for_no_traces
+from builds import (
+    ADMIN,
+    BASE,
+    Build,
+    apps,
+    new_name,
+    run,
+    stored_bytes,
+    upload,
+    upload_files,
+    wait_for_no_traces,
+)
 from harness import FULL_SIZE, Sandbox, wait_until
 from internet import policy
 from tenants import new_tenant, set_limits, usage
@@ -33,13 +44,25 @@ def test_every_kind_of_step(server):
     build = Build(
         server,
         run("echo first >~/note; (sleep 600; touch /tmp/late) &"),
-        run("rm -r /usr/share/doc/git; mv /usr/share/doc/curl /usr/share/doc/moved; ! pgrep sleep", user="root"),
+        run(
+            "rm -r /usr/share/doc/git; mv /usr/share/doc/curl /usr/share/doc/moved; ! pgrep sleep",
+            user="root",
+        ),
+        run("cd /var/lib/docker; echo pulled >image; chown 5:6 image; mknod whiteout c 0 0", user="root"),
         {"user": {"name": "app", "sudo": True}},
         {"workdir": {"path": "/srv/app"}},
         {"env": {"vars": {"PATH": "/srv/app/bin:$PATH", "A": "one"}}},
         {"env": {"vars": {"A": "${A}-two", "PRICE": "\\$5$UNSET"}}},
         {"copy": {"upload": context, "source": "src", "target": "."}},
-        {"copy": {"upload": context, "source": "*.cfg", "target": "/etc/app/", "owner": "root", "mode": "640"}},
+        {
+            "copy": {
+                "upload": context,
+                "source": "*.cfg",
+                "target": "/etc/app/",
+                "owner": "root",
+                "mode": "640",
+            }
+        },
         {"copy": {"upload": context, "source": "one.cfg", "target": "new/renamed"}},
         run('echo "$(id -un) $PWD $A" >made'),
         resources={"memory_mib": 768},
@@ -57,6 +80,12 @@ def test_every_kind_of_step(server):
         *(f"/etc/app/{name}.cfg root 640" for name in ("one", "two")),
     ]
     assert sandbox.run("cd /usr/share/doc; ! ls git curl && ls moved/copyright").text == "moved/copyright"
+    engine = "cd /var/lib/docker; stat -f -c %T .; stat -c '%u %F' image whiteout"
+    assert sandbox.run(engine).text.splitlines() == [
+        "ext2/ext3",
+        "5 regular file",
+        "0 character special file",
+    ]
     entry = server.call("POST", sandbox.path + "/files:stat", {"path": "made"})["entry"]
     assert entry["path"] == "/srv/app/made"
     sandbox.delete()
@@ -155,7 +184,11 @@ def test_steps_and_start_commands_reach_only_what_the_policy_allows(own_server, 
     steps = [run(fetch + "https://a.test/"), run(f"! {fetch} https://b.test/")]
     named = Build(server, *steps, apps({**app, "ready": "ls /tmp/done"}), network_policy=policy("a.test"))
     sandbox = named.create()
-    assert sandbox.run(f"cat /tmp/a /tmp/b; {fetch} https://a.test/ || true").text.split() == ["200", "000", "000"]
+    assert sandbox.run(f"cat /tmp/a /tmp/b; {fetch} https://a.test/ || true").text.split() == [
+        "200",
+        "000",
+        "000",
+    ]
     denied = server.call("GET", "/v1/egress-log?verdict=deny")["data"]
     assert (named.id, "b.test") in [(entry["sandbox_id"], entry["host"]) for entry in denied]
 
@@ -176,7 +209,10 @@ def test_tags_move_and_templates_go_without_harm_to_sandboxes(own_server):
 
     assert (version(name), version(f"{name}@{old['content_hash'][:19]}")) == ("new", "old")
     releases = f"{ADMIN}/template-releases"
-    assert server.call("PUT", f"{releases}/{new['release_id']}/tag", {"tag": "v1"})["tags"] == ["latest", "v1"]
+    assert server.call("PUT", f"{releases}/{new['release_id']}/tag", {"tag": "v1"})["tags"] == [
+        "latest",
+        "v1",
+    ]
     pruned = server.call("POST", releases + ":prune", {})["releases"]
     assert [release["id"] for release in pruned] == [old["release_id"]]
     server.stop()
@@ -221,7 +257,9 @@ def test_a_build_that_is_cut_short_leaves_nothing(own_server, ending):
         server.start()
         assert "server stopped" in build.finish("failed")["error"] and queued.finish("failed")
     wait_for_no_traces(server)
-    assert [each["name"] for each in server.call("GET", "/v1/templates")["data"] if not each["built_in"]] == []
+    assert [
+        each["name"] for each in server.call("GET", "/v1/templates")["data"] if not each["built_in"]
+    ] == []
 
 
 def test_tenants_share_no_template_upload_or_cache(server):
@@ -283,7 +321,10 @@ def test_200_builds_store_what_they_share_once(own_server):
         ({"recipe": {"origin": BASE, "steps": [run("true"), {"run": {"comand": "x"}}]}}, '"comand"'),
         ({"recipe": {"origin": BASE, "steps": [run("true"), run(" ")]}}, "step 2"),
         ({"recipe": {"origin": BASE, "steps": [{"package_install": {"packages": ["-o"]}}]}}, "no `-` first"),
-        ({"recipe": {"origin": BASE, "steps": [{"copy": {"upload": "../../key", "target": "/"}}]}}, "upload's key"),
+        (
+            {"recipe": {"origin": BASE, "steps": [{"copy": {"upload": "../../key", "target": "/"}}]}},
+            "upload's key",
+        ),
         ({"recipe": {"origin": {"from_template": {"base": "absent"}}}}, 'no template "absent"'),
         ({"recipe": {"origin": BASE}, "network": {}}, '"network"'),
         ({"recipe": {"origin": BASE}, "publish_tags": ["a b"]}, "a tag has"),
@@ -305,4 +346,7 @@ def test_built_in_templates_cannot_be_changed(server):
     for name in ("base", "seed", "code-runtime"):
         assert server.call("GET", f"/v1/templates/{name}")["built_in"]
         assert server.call("DELETE", f"{ADMIN}/templates/{name}").status == 409
-        assert server.call("POST", f"{ADMIN}/templates/{name}/builds", {"recipe": {"origin": BASE}}).status == 409
+        assert (
+            server.call("POST", f"{ADMIN}/templates/{name}/builds", {"recipe": {"origin": BASE}}).status
+            == 409
+        )

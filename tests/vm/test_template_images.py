@@ -50,7 +50,8 @@ def test_a_dockerfile_is_built_under_its_policy(server, internet, tmp_path):
             return Build(server, origin=origin, network_policy=policy("registry.test", "a.test"))
 
         first = build(DOCKERFILE).create()
-        look = "id -u; id -g; pwd; echo $GREETING$SSL_CERT_FILE; cat word; stat -c %u:%g note; test -s page && ! ls /gone"
+        look = "id -u; id -g; pwd; echo $GREETING$SSL_CERT_FILE; cat word; stat -c %u:%g note"
+        look += "; test -s page && ! ls /gone"
         assert first.run(["sh", "-c", look]).text.split() == ["7", "8", "/app", "hello", "given", "7:8"]
         assert build(DOCKERFILE).finish()["vms_started"] == 0
 
@@ -62,7 +63,9 @@ def test_a_dockerfile_is_built_under_its_policy(server, internet, tmp_path):
         second = build(DOCKERFILE + "RUN echo more >/tmp/more\n").create()
         assert second.run(["cat", "mark", "/tmp/more"]).text == first.run(["cat", "mark"]).text + "\nmore"
         roots = [root.stat() for root in server.home.glob("pins/*/layer1.ext4")]
-        assert len({root.st_ino for root in roots}) == 2 and all(root.st_blocks * 512 < 4 * MIB for root in roots)
+        assert len({root.st_ino for root in roots}) == 2 and all(
+            root.st_blocks * 512 < 4 * MIB for root in roots
+        )
 
 
 def test_images_from_one_base_share_it(own_server):
@@ -70,7 +73,12 @@ def test_images_from_one_base_share_it(own_server):
     base = [busybox(), layer({"large": os.urandom(40 * MIB), "etc/gone": "soon"}, compressed=False)]
 
     def build(number, *steps):
-        image = Image([*base, layer({"etc": (b"", {"type": b"5", "mode": 0o755}), "etc/.wh.gone": "", "own": str(number)})])
+        image = Image(
+            [
+                *base,
+                layer({"etc": (b"", {"type": b"5", "mode": 0o755}), "etc/.wh.gone": "", "own": str(number)}),
+            ]
+        )
         made = Build(server, *steps, origin=upload_image(server, image))
         made.finish()
         return made

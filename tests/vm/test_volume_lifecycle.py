@@ -10,8 +10,8 @@ import pytest
 from harness import wait_until
 from volumes import Volume, python
 
-# Each step would fail, or leave a mark, if it were made twice. It works in a folder of the mount, with one file
-# open that has no name. After a fork both go on with the same log, so the names are for each run of it.
+# Each step would fail, or leave a mark, if it were made twice. It works in a folder of the mount, with one
+# file open that has no name. After a fork both go on with the same log, so the names are for each run of it.
 WORKER = """
     os.makedirs("/data/work", exist_ok=True); os.chdir("/data/work")
     log = os.open("log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
@@ -160,7 +160,9 @@ def test_a_snapshot_brings_no_mounts_of_its_own(server):
     origin.act("rollback", {"snapshot_name": snapshot})
     assert origin.run("cat /data/name; echo again >/data/name").text == "later"
 
-    look = "grep fuse.paddock /proc/mounts | cut -d' ' -f1,2; ls /data; ! cat /proc/$(pgrep -x sleep)/cwd/name"
+    look = (
+        "grep fuse.paddock /proc/mounts | cut -d' ' -f1,2; ls /data; ! cat /proc/$(pgrep -x sleep)/cwd/name"
+    )
     bare = server.create(snapshot_id=snapshot)
     assert bare.run(look).text == ""
     changed = server.create(snapshot_id=snapshot, volume_mounts=[second.at("/data")])

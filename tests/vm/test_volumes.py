@@ -103,7 +103,10 @@ def test_one_sandbox_sees_what_another_has_closed(one, other, shared):
             open(f"{sys.argv[1]}.{turn + 1}", "w").close()
     """
     one.run("touch /data/ball").text
-    players = [one.start(python(script, "/data/ball", "0")), other.start(python(script, "/mnt/deep/er/ball", "1"))]
+    players = [
+        one.start(python(script, "/data/ball", "0")),
+        other.start(python(script, "/mnt/deep/er/ball", "1")),
+    ]
     assert [player.finish().text for player in players] == ["", ""]
     assert shared.host("ball").read_text() == "x" * 40
 
@@ -122,7 +125,10 @@ def test_racing_sandboxes_lose_no_append_and_win_no_name_twice(one, other, share
                 print(i)
     """
     one.run("mkdir /data/race").text
-    racers = [one.start(python(script, "/data/race", "a")), other.start(python(script, "/mnt/deep/er/race", "b"))]
+    racers = [
+        one.start(python(script, "/data/race", "a")),
+        other.start(python(script, "/mnt/deep/er/race", "b")),
+    ]
     assert sorted(int(i) for racer in racers for i in racer.finish().text.split()) == list(range(200))
     lines = shared.host("race/log").read_text().splitlines()
     assert sorted(lines) == sorted(f"{who} {i} {who * 3000}" for who in "ab" for i in range(200))
@@ -168,10 +174,12 @@ def test_files_behave_as_on_a_disk(one):
 
 def test_git_and_pip_work(one, other):
     script = """
-        set -e; mkdir /tmp/origin; cd /tmp/origin; git init -q; cp -r /usr/lib/python3*/json .; ln -s json link
+        set -e; mkdir /tmp/origin; cd /tmp/origin; git init -q
+        cp -r /usr/lib/python3*/json .; ln -s json link
         install /usr/bin/true program; git add .; git -c user.name=a -c user.email=a@b commit -qm first
         git clone -q /tmp/origin /data/clone; cd /data/clone; git fsck; ./program; echo >>json/tool.py
-        mkdir -p /tmp/w/tiny-1.dist-info; cd /tmp/w; echo 'ANSWER = 42' >tiny.py; touch tiny-1.dist-info/RECORD
+        mkdir -p /tmp/w/tiny-1.dist-info; cd /tmp/w; echo 'ANSWER = 42' >tiny.py
+        touch tiny-1.dist-info/RECORD
         printf 'Metadata-Version: 2.1\\nName: tiny\\nVersion: 1\\n' >tiny-1.dist-info/METADATA
         printf 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n' >tiny-1.dist-info/WHEEL
         python3 -m zipfile -c tiny-1-py3-none-any.whl tiny.py tiny-1.dist-info
@@ -224,7 +232,8 @@ def test_read_only_holds_against_the_guests_root(server, one, shared):
         file = os.open("file", os.O_WRONLY)
         print({fails(*attempt) for attempt in [
             (open, "new", "w"), (os.write, file, b"x"), (os.truncate, "file", 0), (os.chmod, "file", 0),
-            (os.unlink, "file"), (os.rename, "file", "x"), (os.link, "file", "x"), (os.mkdir, "x"), (os.utime, "file"),
+            (os.unlink, "file"), (os.rename, "file", "x"), (os.link, "file", "x"), (os.mkdir, "x"),
+            (os.utime, "file"),
         ]}, open("file").read())
     """
     assert reader.run(python(script), user="root").text == "{'EROFS'} kept"
@@ -270,7 +279,9 @@ def test_nothing_gets_past_the_size(server):
 
 def test_the_cli(server):
     made = server.cli("volume", "create", "notes", "--size", "64M")
-    assert server.cli("run", "--volume", "notes:/notes", "--", "sh", "-c", "echo hi >/notes/a").returncode == 0
+    assert (
+        server.cli("run", "--volume", "notes:/notes", "--", "sh", "-c", "echo hi >/notes/a").returncode == 0
+    )
     result = server.cli("run", "-v", "notes:/n:ro", "--", "sh", "-c", "cat /n/a; touch /n/b")
     assert result.stdout == b"hi\n" and "Read-only file system" in result.stderr
     shown = json.loads(server.cli("volume", "inspect", "notes").stdout)
