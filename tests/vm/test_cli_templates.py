@@ -5,6 +5,7 @@ import json
 import os
 import random
 import re
+import shutil
 import signal
 import subprocess
 import tarfile
@@ -13,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from conftest import NO_POOL
-from harness import FULL_SIZE, MB, PATIENCE, Server, is_alive, vmm_pid, wait_until
+from harness import MB, PATIENCE, Server, is_alive, vmm_pid, wait_until
 from real_servers import PROGRAMS
 from registries import TAR, Blob, Image, Registry, busybox, entry, folder, layer, symlink
 
@@ -156,8 +157,8 @@ def test_an_image_like_debians_runs_from_a_docker_archive(server, tmp_path):
     assert seen == "33:50 / /ping cap_net_raw=ep"
 
 
-def test_a_large_image_with_no_shell_and_no_accounts_runs_from_a_layout(server, tmp_path):
-    size = (2000 if FULL_SIZE else 200) * MB
+def test_a_2_gb_image_with_no_shell_and_no_accounts_runs_from_a_layout(server, tmp_path):
+    size = 2000 * MB
     block = random.Random(1).randbytes(MB)
     header = tarfile.TarInfo("large")
     header.size = size + 512
@@ -167,6 +168,7 @@ def test_a_large_image_with_no_shell_and_no_accounts_runs_from_a_layout(server, 
     tools = layer({"app/id": program, "app/tail": entry(type=tarfile.LNKTYPE, linkname="app/id")})
     image = Image([tools, Blob(TAR, tmp_path / "large.tar")], User="65532:65533", Env=["PATH=/app"])
     ok(server, "template", "import", image.write_layout(tmp_path / "layout"), "--name", "large")
+    shutil.rmtree(tmp_path)
     sandbox = ok(server, "create", "--template", "large")
     assert ok(server, "exec", sandbox, "--", "id").startswith("uid=65532 gid=65533")
     assert ok(server, "exec", sandbox, "--", "tail", "-c7", "/large") == "the end"
