@@ -28,6 +28,11 @@ Task<http::Response> forward_to_guest(control::Services& services, const std::st
   http::Headers& headers = request.headers;
   for (const char* name : {"forwarded", "x-forwarded-for", "x-forwarded-port", "x-real-ip"})
     headers.remove(name);
+  // A client may send its API key with every request.
+  for (const char* name : {"authorization", "x-api-key"}) {
+    const std::string_view value = headers.find(name).value_or("");
+    if (services.keys.knows(value.substr(value.rfind(' ') + 1))) headers.remove(name);
+  }
   headers.set("host", own_host);
   headers.set("x-forwarded-proto", origin.substr(0, scheme_end));
   headers.set("x-forwarded-host", origin.substr(scheme_end + 3));

@@ -53,9 +53,9 @@ Task<> copy_from_guest(Transfer& transfer, std::string from, std::string to, boo
   if (to == Transfer::kStandardStream) {
     if (is_folder)
       throw Error(ErrorKind::invalid, "{} is a folder, so it cannot go to stdout", sys::quote(from));
-  } else if (fs::is_directory(to)) {
+  } else if (fs::is_directory(fs::symlink_status(to))) {  // An earlier copy may have left a link there.
     to += "/" + name_in_folder(from);
-  } else if (needs_folder || (is_folder ? fs::exists(to) : to.ends_with('/'))) {
+  } else if (needs_folder || (is_folder ? fs::exists(to) && !fs::is_symlink(to) : to.ends_with('/'))) {
     throw not_a_folder(to);
   }
   Task<> download = is_folder ? transfer.download_folder(from, to) : transfer.download_file(from, to);

@@ -72,6 +72,10 @@ void Keys::require_valid(const std::string& key_id) const {
   throw Error(ErrorKind::unauthorized, "the API key has been revoked").with("reason", "key_revoked");
 }
 
+bool Keys::knows(std::string_view key) const {
+  return !key.empty() && by_hash_.contains(sys::sha256_hex(key));
+}
+
 bool Keys::is_revoked(const std::string& key_id) const {
   const auto known = by_id_.find(key_id);
   return known == by_id_.end() ? !key_id.empty() : !known->second->record.is_valid_at(sys::now());

@@ -53,6 +53,7 @@ class Keys {
   Caller identify(std::string_view key) const;
   void require_valid(const std::string& key_id) const;
 
+  bool knows(std::string_view key) const;
   // Also if it has expired, or has gone with its tenant. An empty id names no key, and is not revoked.
   bool is_revoked(const std::string& key_id) const;
   // Never returns, but throws once the key is revoked. For a race with what was begun under it.

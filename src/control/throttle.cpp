@@ -4,6 +4,7 @@ namespace paddock::control {
 namespace {
 
 constexpr double kBurstSeconds = 5;
+constexpr std::uint64_t kMostHeldBytes = std::uint64_t{256} << 20;
 constexpr std::int64_t kReservedRequests = 8;
 
 }  // namespace
@@ -33,6 +34,15 @@ Throttle::Ticket Throttle::admit_request(bool may_use_reserve) {
   }
   ++requests_;
   return {this, [self = shared_from_this()](void*) { --self->requests_; }};
+}
+
+Throttle::Ticket Throttle::hold_bytes(std::uint64_t bytes) {
+  if (held_bytes_ + bytes > kMostHeldBytes) {
+    throw Error(ErrorKind::rate_limited, "the tenant {} already has {} MiB of requests in progress", tenant_,
+                held_bytes_ >> 20);
+  }
+  held_bytes_ += bytes;
+  return {this, [self = shared_from_this(), bytes](void*) { self->held_bytes_ -= bytes; }};
 }
 
 Task<Throttle::Ticket> Throttle::take_start_turn(std::uint64_t count, Deadline deadline) {

@@ -23,6 +23,9 @@ class Throttle : public std::enable_shared_from_this<Throttle> {
   Ticket admit_request(bool may_use_reserve);
   std::size_t requests() const { return requests_; }
 
+  // For what a request keeps in memory while it waits. Throws if the tenant has too much of that.
+  Ticket hold_bytes(std::uint64_t bytes);
+
   // A tenant's starts wait here, and not in the node's queues, where they would be ahead of other tenants'.
   Task<Ticket> take_start_turn(std::uint64_t count, Deadline deadline);
   bool limits_starts() const { return starts_ != nullptr; }
@@ -33,6 +36,7 @@ class Throttle : public std::enable_shared_from_this<Throttle> {
   std::optional<sys::TokenBucket> rate_;
   sys::TokenBucket reserve_{5, 20};
   std::size_t requests_ = 0;
+  std::uint64_t held_bytes_ = 0;
   std::shared_ptr<sys::Semaphore> starts_;
 };
 

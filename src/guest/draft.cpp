@@ -1,6 +1,7 @@
 #include "guest/draft.h"
 
 #include <fcntl.h>
+#include <sys/statvfs.h>
 #include <sys/xattr.h>
 
 #include "sys/ids.h"
@@ -23,6 +24,18 @@ std::string follow_links(std::string path) {
 void write_to(const sys::Fd& file, std::string_view bytes, const std::string& path) {
   while (!bytes.empty())
     bytes.remove_prefix(check_path(::write(file.get(), bytes.data(), bytes.size()), "write to", path));
+}
+
+// It comes first, so that a full disk leaves the old content.
+bool make_room(const sys::Fd& file, off_t present, off_t size, bool append) {
+  if (::fallocate(file.get(), FALLOC_FL_KEEP_SIZE, append ? present : 0, size) == 0) return true;
+  if (errno == ENOSPC) return false;
+  // A volume has no such call, but counts holes. Others may be appending, so then it can only be asked.
+  if (!append) return size <= present || ::ftruncate(file.get(), size) == 0 || errno != ENOSPC;
+  struct statvfs space{};
+  if (::fstatvfs(file.get(), &space) != 0 || space.f_blocks == 0) return true;
+  const auto blocks = [&](off_t bytes) { return (bytes + space.f_frsize - 1) / space.f_frsize; };
+  return blocks(present + size) - blocks(present) <= space.f_bavail;
 }
 
 }  // namespace
@@ -94,11 +107,10 @@ void Draft::copy_in_place() {
   ::fstat(in_place_.get(), &status);
   const auto size = static_cast<off_t>(sys::size_of(draft_));
   const bool is_regular = S_ISREG(status.st_mode);
-  // Room first, so that a full disk leaves the old content.
-  const off_t start = options_.append ? status.st_size : 0;
-  if (is_regular && size > 0 && ::fallocate(in_place_.get(), FALLOC_FL_KEEP_SIZE, start, size) != 0 &&
-      errno == ENOSPC)
+  if (is_regular && size > 0 && !make_room(in_place_, status.st_size, size, options_.append)) {
+    errno = ENOSPC;
     check_path(-1, "write to", path_);
+  }
   std::string piece(std::min<std::uint64_t>(size, 4 * kMiB), '\0');
   for (off_t at = 0; at < size;) {
     const ssize_t count =

@@ -52,8 +52,11 @@ class MessageReader {
   Task<> advance(Deadline deadline) {
     namespace beast = boost::beast;
     beast::error_code error = beast::http::error::need_more;
+    const bool is_in_head = !parser.is_header_done();
     const std::size_t parsed = buffer_.empty() ? 0 : parse(error);
     buffer_.erase(0, parsed);
+    // Beast's limit is for each piece that it is given.
+    if (is_in_head && (head_bytes_ += parsed) > kMaxHead) error = beast::http::error::header_limit;
     if (error == beast::http::error::need_more && parsed > 0) co_return;
     if (error == beast::http::error::need_more && buffer_.size() <= kMaxHead) {
       const std::size_t count = co_await socket_.read(buffer_, deadline);
@@ -90,6 +93,7 @@ class MessageReader {
 
   sys::Duplex& socket_;
   std::string& buffer_;
+  std::size_t head_bytes_ = 0;
 };
 
 }  // namespace paddock::http

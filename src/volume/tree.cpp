@@ -226,7 +226,8 @@ void Tree::require_free_name(const Node& folder, std::string_view name, std::uin
   if (!folder.is_folder()) refuse(ENOTDIR);
   if (folder.child(name) != nullptr) refuse(EEXIST);
   if (folder.is_hidden) return;
-  if (used_names_ >= kMaxNames) refuse(ENOSPC);
+  // Each takes memory here, so hard links get no more names than files would.
+  if (used_names_ >= std::min(kMaxNames, size_bytes_ / (kBlock + kNameCharge))) refuse(ENOSPC);
   require_space(kNameCharge + more_bytes);
 }
 

@@ -316,7 +316,7 @@ def test_a_hostile_guest_writes_through_no_link_and_sets_no_id_bit(hostile, tmp_
     assert survey(tmp_path / "here/out") == {"file": ("-rwxrwxrwx", b"evil")}
     os.remove("out/file")
     os.rmdir("out")
-    for target, kind in ("../outside", "directory"), ("../outside/secret", "file"):
+    for target, kind in ("../outside", "directory"), ("../outside/secret", "file"), ("../outside", "file"):
         os.symlink(target, "out")
         assert "symbolic link" in hostile(archive_of(("secret", FILE)), kind).stderr
         os.remove("out")

@@ -8,6 +8,7 @@ import os
 import signal
 import socket
 import ssl
+import time
 import uuid
 
 import pytest
@@ -250,6 +251,10 @@ def test_no_token_reaches_the_guest(box):
         assert site.token not in str(seen) and seen["origin"] == "http://localhost:8000"
     assert site.token not in str(site.json("/seen"))
 
+    key = box.server.key
+    assert key not in str(site.but({"authorization": f"Bearer {key}", "x-api-key": key}).json())
+    assert "cookie" not in proxy.but({"cookie": "login=1", "sec-fetch-mode": "cors"}).json()["headers"]
+
     token = proxy.session["attach"]["token"]
     assert "dpt_" not in str(proxy.json())
     assert proxy.fetch("/?token=" + token).status == 400
@@ -455,6 +460,18 @@ def test_tls_on_the_listener(own_server, world, tmp_path):
         "serve"
     )
     assert refused.returncode != 0 and "`tls.certificate` and `tls.key`" in refused.stderr
+
+
+def test_a_head_that_never_ends_is_refused_however_it_is_cut(server):
+    host, port = server.address.split(":")
+    with socket.create_connection((host, int(port)), timeout=PATIENCE) as client:
+        client.sendall(b"GET /openapi.json HTTP/1.1\r\nx")
+        with contextlib.suppress(ConnectionError):
+            for _ in range(4):
+                time.sleep(0.05)
+                client.sendall(b": " + b"a" * 12_000 + b"\r\nx")
+            client.sendall(b": a\r\n\r\n")
+        assert client.recv(12) == b"HTTP/1.1 400"
 
 
 def test_a_huge_trailer_is_a_clients_error(server):

@@ -277,6 +277,17 @@ def test_nothing_gets_past_the_size(server):
     third.delete()
 
 
+def test_an_upload_that_does_not_fit_leaves_the_old_file(server):
+    volume = Volume(server, size_mib=2)
+    sandbox = server.create(volume_mounts=[volume.at("/data")])
+    sandbox.run("echo old >/data/file; ln /data/file /data/other-name").text
+    for append in "false", "true":
+        path = f"{sandbox.path}/files/content?path=/data/file&append={append}"
+        assert server.call("PUT", path, b"x" * (3 * MIB // 2)).status == 412
+        assert volume.host("file").read_text() == "old\n"
+    sandbox.delete()
+
+
 def test_the_cli(server):
     made = server.cli("volume", "create", "notes", "--size", "64M")
     assert (

@@ -85,11 +85,12 @@ bool is_asked_by_stranger(const http::Request& request, const control::PortAddre
   return !is_own(request.headers.find("referer").value_or(""));
 }
 
-http::Response with_cookie(const control::Admission& admission, const std::string& url) {
+http::Response without_link(const control::Admission& admission, const std::string& url) {
   const bool is_https = url.starts_with("https:");
   http::Response response{.status = 303};
   response.headers.add("location", url);
   response.headers.add("cache-control", "no-store");
+  if (admission.key_id.empty()) return response;  // The port is public.
   // Partitioned, so that it also works in another site's frame.
   response.headers.add("set-cookie",
                        fmt::format("{}={}; Path=/; HttpOnly; Max-Age={}; {}", token_cookie(is_https),
@@ -132,9 +133,8 @@ Task<http::Response> Ingress::serve(http::Request& request, control::PortAddress
     if (!is_asked_by_stranger(request, address, origin))
       usable.insert(usable.end(), tokens.in_cookies.begin(), tokens.in_cookies.end());
     const control::Admission admission = co_await ports.admit(address, usable);
-    if (tokens.is_link && !admission.key_id.empty() && request.method == "GET" &&
-        request.headers.lists("accept", "text/html"))
-      co_return with_cookie(admission, origin + request.target);
+    if (tokens.is_link && request.method == "GET" && request.headers.lists("accept", "text/html"))
+      co_return without_link(admission, origin + request.target);
 
     const std::string inside = fmt::format("http://localhost:{}", address.port);
     // Servers compare it with Host. Those that know of proxies compare a form's with X-Forwarded-Host

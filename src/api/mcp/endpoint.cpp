@@ -15,8 +15,8 @@ namespace {
 
 // A call counts against its tenant's limits only while one of its own requests is open, so this bounds the
 // rest.
-constexpr std::size_t kMostBytesInProgress = 64 * kMiB;
-constexpr std::size_t kBytesOfACall = 128 * kKiB;
+constexpr std::size_t kBytesOfACall = 512 * kKiB;
+constexpr std::size_t kCopiesOfAMessage = 4;
 
 Task<http::Response> read_message(const native::Call& call) {
   if (!call.request.headers.lists("content-type", "application/json"))
@@ -136,24 +136,14 @@ http::Response Endpoint::answer(const http::Request& request, const control::Cal
   response.headers.add("content-type", std::string(http::kEventStreamType));
   response.headers.add("cache-control", "no-cache");
   response.headers.add("x-accel-buffering", "no");
-  response.stream = [this, client, source, reservation = reserve(caller.tenant, text.size()),
+  response.stream = [this, client, source,
+                     reservation = services_.tenants.throttle_of(caller.tenant)
+                                       .hold_bytes(kBytesOfACall + kCopiesOfAMessage * text.size()),
                      message = std::move(message)](const http::BodyWriter& write) mutable {
     return calls_.run(client, std::move(message), source,
                       [&write](json::value outgoing) { return send_event(write, std::move(outgoing)); });
   };
   return response;
-}
-
-std::shared_ptr<void> Endpoint::reserve(const std::string& tenant, std::size_t message_bytes) {
-  const std::size_t bytes = kBytesOfACall + message_bytes;
-  const auto entry = reserved_bytes_.try_emplace(tenant).first;
-  if (entry->second + bytes > kMostBytesInProgress)
-    throw Error(ErrorKind::rate_limited, "the tenant {} has too many tool calls in progress", tenant);
-  entry->second += bytes;
-  return {this, [this, entry, bytes](void*) {
-            entry->second -= bytes;
-            if (entry->second == 0) reserved_bytes_.erase(entry);
-          }};
 }
 
 std::unique_ptr<http::Client> Endpoint::connect() {

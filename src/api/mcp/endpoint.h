@@ -32,8 +32,6 @@ class Endpoint final : public http::Handler {
   Task<http::Response> admit_and_answer(http::Request& request);
   http::Response answer(const http::Request& request, const control::Caller& caller, std::string api_key,
                         std::string_view text);
-  // Until it is destroyed. Throws if the tenant has too much in progress.
-  std::shared_ptr<void> reserve(const std::string& tenant, std::size_t message_bytes);
   std::unique_ptr<http::Client> connect();
 
   Loop& loop_;
@@ -42,7 +40,6 @@ class Endpoint final : public http::Handler {
   // Tools reach the native API over socket pairs, so they are clients like any other.
   http::Server inner_;
   std::vector<std::string> origins_;
-  std::map<std::string, std::size_t> reserved_bytes_;  // By tenant.
   Calls calls_;
 };
 

@@ -57,6 +57,12 @@ Task<FileBody> read_file_body(const Call& call, std::size_t limit = kMaxBody) {
   co_return body;
 }
 
+// It stays in memory for as long as the guest takes.
+control::Throttle::Ticket hold_body(const Call& call, std::uint64_t limit) {
+  return call.services.tenants.throttle_of(call.tenant)
+      .hold_bytes(std::min<std::uint64_t>(call.request.length.value_or(limit), limit));
+}
+
 Error invalid_field(const char* field, std::string_view wanted) {
   return Error(ErrorKind::invalid, "`{}` must be {}", field, wanted).with("field", field);
 }
@@ -236,6 +242,7 @@ Task<http::Response> read_file(const Call& call) {
 }
 
 Task<http::Response> write_file(const Call& call) {
+  const control::Throttle::Ticket room = hold_body(call, kMaxWriteBody);
   const FileBody body = co_await read_file_body(call, kMaxWriteBody);
   model::FileRequest request{.verb = FileVerb::write,
                              .path = checked_path(body.path, "path"),
@@ -247,6 +254,7 @@ Task<http::Response> write_file(const Call& call) {
 }
 
 Task<http::Response> write_file_batch(const Call& call) {
+  const control::Throttle::Ticket room = hold_body(call, kMaxBatchBody);
   const FileBody body = co_await read_file_body(call, kMaxBatchBody);
   if (!body.entries) sys::throw_wrong_shape("entries", "an array");
   if (body.entries->size() > kMaxBatchEntries)

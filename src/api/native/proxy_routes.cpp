@@ -72,6 +72,9 @@ Task<http::Response> proxy_to_port(const Call& call, const model::Session& sessi
   const control::PortAddress address{session.sandbox_id, session.target.port.value()};
   const bool is_devtools = session.target.protocol == model::PortProtocol::cdp;
   const bool is_rewritten = is_devtools && lists_devtools_targets(request.target) && request.method != "HEAD";
+  // A browser adds the cookies of the API's host by itself, such as a login at a proxy in front.
+  if (request.headers.find("origin") || request.headers.find("sec-fetch-mode"))
+    request.headers.remove("cookie");
   if (is_devtools) request.headers.remove("origin");  // Chromium refuses any.
   if (is_rewritten) request.headers.remove("accept-encoding");
   const std::function<Task<>()> ending = [&sessions = call.services.sessions, session] {
