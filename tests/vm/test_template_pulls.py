@@ -19,7 +19,7 @@ import network
 from builds import Build
 from egress_fixtures import policy
 from harness import is_alive, proc_status, wait_until
-from registries import TAR, Blob, Image, Registry, busybox, layer
+from registries import TAR, Blob, Image, Registry, busybox, layer, symlink
 from tenants import new_tenant
 from test_jail import UID, ordinary_user  # noqa: F401
 
@@ -27,7 +27,8 @@ LOGIN = {"username": "me", "password": 'pass"\\' + secrets.token_hex(8)}
 BASIC = base64.b64encode(":".join(LOGIN.values()).encode()).decode()
 FRONT = "11.0.0.50"
 NOTE = layer({"note": "from the registry"})
-IMAGE = Image([busybox(), NOTE])
+ENGINES = layer({"var/lib/docker": symlink("/tmp"), "var/lib/containerd/kept": "kept"})
+IMAGE = Image([busybox(), ENGINES, NOTE])
 SMALL = Image([NOTE])
 
 
@@ -41,10 +42,11 @@ class Front(mocks.Mock):
         internet.resolver.names["front.test"] = [FRONT]
         with internet.world.entered():
             network.ip(f"address add {FRONT} dev wire")
-            self.listen(FRONT, 443)
+            self.listen(FRONT, 80, 443)
 
     def serve(self, connection):
-        with self.tls.wrap_socket(connection, server_side=True) as stream:
+        is_plain = connection.getsockname()[1] == 80
+        with connection if is_plain else self.tls.wrap_socket(connection, server_side=True) as stream:
             FrontPage(stream, ("", 0), self)
 
     def offer(self, image, **routes):
@@ -65,7 +67,7 @@ class FrontPage(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        self.server.routes.get(self.path, answer(404))(self)
+        self.server.routes.get(self.path.partition("?")[0], answer(404))(self)
 
 
 def answer(status, headers=None, body=b""):
@@ -172,6 +174,10 @@ def test_a_pull_takes_the_amd64_variant_and_is_logged(server, public):
     build = pull(server, "registry.test/app:v1")
     sandbox = build.create()
     assert sandbox.run(["cat", "/note"]).text == "from the registry"
+    # An engine's folder is put on the plain disk only where the image has nothing.
+    assert (
+        sandbox.run(["sh", "-c", "grep -w ext4 /proc/mounts | cut -d' ' -f2"]).text == "/var/lib/containers"
+    )
     sandbox.delete()
     assert {(e["host"], e["verdict"]) for e in egress_of(build)} == {("registry.test", "allow")}
 
@@ -195,6 +201,18 @@ def test_a_login_serves_one_pull_and_is_kept_nowhere(server, private):
     for file in filter(Path.is_file, server.home.iterdir()):
         assert LOGIN["password"][-16:].encode() not in file.read_bytes()
         assert BASIC.encode() not in file.read_bytes()
+
+
+def test_a_login_is_traded_for_a_token(server, front):
+    def only_with(credential, route):
+        return lambda page: (route if page.headers["Authorization"] == credential else challenge)(page)
+
+    challenge = answer(401, {"WWW-Authenticate": 'Bearer realm="https://front.test/token"'})
+    reference = front.offer(IMAGE)
+    front.routes = {path: only_with("Bearer earned", route) for path, route in front.routes.items()}
+    front.routes["/token"] = only_with(f"Basic {BASIC}", answer(200, body=b'{"token": "earned"}'))
+    assert "refused the login" in refusal(server, reference, username="me", password="wrong")
+    pull(server, reference, **LOGIN)
 
 
 def test_a_manifest_alone_gets_nothing_from_anothers_cache(server, private, front):
@@ -252,17 +270,18 @@ def test_a_reference_names_no_file_or_other_transport(server, internet, tmp_path
     assert not [packet for packet in packets if packet[9] == 17], "nothing was even looked up"
 
 
-def test_tls_is_verified(server, internet):
+def test_tls_is_verified(server, internet, front):
     internet.resolver.names["other-name.test"] = [network.CDN]
     assert "TLS is not trusted" in refusal(server, "other-name.test/a")
     assert "cannot be reached" in refusal(server, "other-name.test/a", ["other-name.test"])
-    assert "cannot pull" in refusal(server, "a.test:80/a")
+    assert "does not speak TLS" in refusal(server, front.offer(SMALL).replace("/", ":80/"))
     assert not [request for request in internet.cdn.requests if request.target.startswith("/v2")]
 
 
 def test_errors_name_their_cause(server, public, front):
     arm = Image([NOTE], "arm64")
     huge = Image([Blob(TAR, b"", extra={"size": 1 << 45})])
+    odd = Image([Blob(TAR, b"", extra={"size": -1})])
     wrong = answer(200, body=bytes(NOTE.size))
     for reference, cause in (
         (lambda: "registry.test/app:v2", "there is no such image"),
@@ -273,7 +292,11 @@ def test_errors_name_their_cause(server, public, front):
         (lambda: front.offer(huge), "and the limit is"),
         (lambda: front.offer(SMALL, layer=endless), "sent more than it announced"),
         (lambda: front.offer(SMALL, layer=wrong), "the image is damaged"),
-        (lambda: front.offer(SMALL, manifest=answer(200, body=b"{}")), "manifest is"),
+        (lambda: front.offer(odd), "its manifest is malformed"),
+        (
+            lambda: front.offer(SMALL, manifest=content_of(arm.manifest)) + "@" + SMALL.manifest.digest,
+            "manifest is not sha256:",
+        ),
     ):
         assert cause in refusal(server, reference())
     assert not list(server.home.rglob("pull-*"))
