@@ -29,6 +29,8 @@ struct Ingredients {
 std::string hook_for(std::string_view file, std::string_view moment = "customize") {
   const auto* found =
       std::ranges::find_if(embedded::setup_files, [&](auto& one) { return one.first == file; });
+  if (found == std::end(embedded::setup_files))
+    throw Error(ErrorKind::internal, "this program was built without src/image/setup/{}", file);
   const std::string action =
       file.ends_with(".sh")
           ? "sh"
