@@ -39,7 +39,7 @@ struct Decoded {
   bool ends_frame = false;
 };
 
-// With ISA-L, which takes a third of zlib's time.
+// With ISA-L, which takes about half of zlib's time.
 class GzipDecoder {
  public:
   Decoded decode(std::span<char> input, std::span<char> output) {
