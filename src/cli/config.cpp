@@ -34,7 +34,7 @@ Setters setters_for(Config& config) {
                                            })},
       {"pool.demand_span", duration_setting(config.node.pool_demand_span)},
       {"templates.builds_at_once", number_setting<std::size_t>(config.control.builds_at_once, 1, 256)},
-      {"templates.step_timeout", duration_setting(config.control.step_patience)},
+      {"templates.build_timeout", duration_setting(config.control.build_patience)},
       {"templates.max_image_mib", number_setting(config.control.largest_image_mib, 1U, 1U << 20)},
       {"admission.memory_overcommit", number_setting(config.node.memory_overcommit, 0.01, 1000.0)},
       {"admission.queue_timeout", duration_setting(config.node.admission_patience)},

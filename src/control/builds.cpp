@@ -33,6 +33,11 @@ model::Problem problem_in_step(const BuildWork& work, const std::exception& erro
   return problem;
 }
 
+Task<> fail_when_late(Duration patience) {
+  co_await sys::sleep_until(after(patience));
+  throw Error(ErrorKind::timed_out, "the build took over {} s (`templates.build_timeout`)", patience / 1s);
+}
+
 void add_cache_entries(const BuildWork& work, store::Changes& changes) {
   for (const auto& [key, stage] : work.cache_entries)
     store::put_stage(changes, work.record.tenant, key, stage);
@@ -43,6 +48,11 @@ void add_cache_entries(const BuildWork& work, store::Changes& changes) {
 struct Builds::Job {
   Job(Commons& commons, model::Build record, model::BuildRequest request)
       : work(commons, std::move(record), std::move(request)) {}
+
+  Task<> make() {
+    release = co_await run_build(work);
+    is_made = true;
+  }
 
   Task<> wait_for_cancel() {
     while (!is_cancelled) co_await cancelled.wait(kUntilCancelled);
@@ -135,14 +145,14 @@ Task<> Builds::accept(std::shared_ptr<Job> job) {
 }
 
 Task<> Builds::run_in_turn(Job& job) {
-  sys::Semaphore& own = tenant_turns_.try_emplace(job.work.record.tenant, turns_.capacity()).first->second;
+  const std::uint64_t share = std::max<std::uint64_t>(turns_.capacity() - 1, 1);
+  sys::Semaphore& own = tenant_turns_.try_emplace(job.work.record.tenant, share).first->second;
   const sys::Semaphore::Permit among_own = co_await own.acquire(1, kUntilCancelled);
   // Held until the release is published, which the next build may begin from.
   job.work.holds.push_back(among_own);
   job.work.holds.push_back(co_await turns_.acquire(1, kUntilCancelled));
   job.work.record.state = BuildState::running;
-  job.release = co_await run_build(job.work);
-  job.is_made = true;
+  co_await sys::race(job.make(), fail_when_late(commons_.settings.build_patience));
 }
 
 Task<> Builds::carry_out(std::shared_ptr<Job> job) {
@@ -179,9 +189,10 @@ Task<> Builds::carry_out(std::shared_ptr<Job> job) {
     co_await work.bench->clear_files();  // With the disk full, that may be what makes room for the record.
     co_await commons_.operations.commit_persistently(std::move(changes));
   }
+  work.record = ended;
+  // Its claims end with it, so what it has stored must be counted first.
   if (commons_.tenants.limits_of(ended.tenant).storage_mib)
-    co_await commons_.tenants.quotas().usage(ended.tenant);
-  work.record = std::move(ended);
+    co_await commons_.tenants.quotas().recount(ended.tenant);
 }
 
 Task<> Builds::clear(std::shared_ptr<Job> job) {

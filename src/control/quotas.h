@@ -32,13 +32,14 @@ class Quotas {
 
   // With the disks as they were a few seconds ago.
   Task<Consumption> usage(const std::string& tenant);
+  // Snapshots, volumes and templates also go without a word to the ledger, so it can be too high but not too
+  // low.
+  Task<> recount(std::string tenant);
   void forget_tenant(const std::string& tenant) { counted_.erase(tenant); }
 
  private:
   // Empty if there is room.
   std::optional<Error> excess(const std::string& tenant, const Consumption& amount) const;
-  // Snapshots and volumes also go without a word to the ledger, so it can be too high but not too low.
-  Task<> recount(std::string tenant);
   Task<> measure_disks();
   Task<> measure_periodically();
 

@@ -26,7 +26,7 @@ struct Settings {
   model::TenantLimits new_tenants{
       .requests_per_second = 200, .concurrent_requests = 1000, .concurrent_starts = 4};
   std::size_t builds_at_once = std::max(1U, std::thread::hardware_concurrency() / 2);
-  Duration step_patience = 2h;
+  Duration build_patience = 2h;
   std::uint32_t largest_image_mib = 64 * 1024;
   std::optional<fs::path> secrets_key_file;  // Unset for a server that lives for one command.
 };

@@ -14,6 +14,18 @@ namespace {
 constexpr std::size_t kMaxTemplates = 10'000;
 constexpr std::size_t kMaxReleases = 1000;  // Of one template, as is the next.
 constexpr std::size_t kMaxTags = 1000;
+constexpr std::size_t kMaxReleaseBytes = std::size_t{32}
+                                         << 20;  // Of one tenant's records, which are in memory.
+
+std::size_t record_bytes(const model::Release& release) {
+  std::size_t bytes = 1024 + 128 * release.stage.parts.size();
+  for (const auto& [name, value] : release.stage.defaults.env) bytes += 128 + name.size() + value.size();
+  for (const model::App& app : release.stage.apps)
+    bytes += 256 + app.start.size() + app.ready.value_or("").size();
+  for (const model::Rule& rule : release.network.rules) bytes += 64 + rule.target.size();
+  for (const std::string& host : release.network.passthrough) bytes += 64 + host.size();
+  return bytes;
+}
 
 Error missing(const char* resource, std::string_view which, std::string_view hint = "") {
   return Error(ErrorKind::not_found, "there is no {} {}{}", resource, sys::quote(which), hint)
@@ -240,6 +252,11 @@ Task<> Templates::publish(model::Release release, std::vector<std::string> tags,
   store::Changes changes;
   ReleasePointer published = find_release(tenant, release.name, release.digest);
   if (!published) {
+    std::size_t bytes = record_bytes(release);
+    for (const auto& [name, other] : shelf_of(tenant).templates) {
+      for (const auto& [id, each] : other.releases) bytes += record_bytes(*each);
+    }
+    require_at_most(bytes, kMaxReleaseBytes, "bytes of releases' records");
     store::add_release(changes, release);
     published = std::make_shared<const model::Release>(std::move(release));
     entry.releases[published->id] = published;

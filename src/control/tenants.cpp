@@ -115,6 +115,7 @@ Task<> Tenants::remove(std::string name, Keys& keys) {
   }
   co_await require_empty(name);
 
+  co_await commons_.node.workshop().remove_uploads(name);
   store::Changes changes;
   store::remove_tenant(changes, name);
   co_await commons_.store.commit(std::move(changes), store::Durability::disk);

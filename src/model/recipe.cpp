@@ -172,9 +172,12 @@ bool is_digest(std::string_view text) {
 }
 
 void validate_upload_key(std::string_view key) {
-  if (is_digest(key) || (key.size() >= 16 && key.size() <= 128 && sys::is_word(key, "-_"))) return;
-  throw Error(ErrorKind::invalid,
-              "an upload's key is \"sha256:\" and 64 digits, or 16 to 128 letters, digits, `-` and `_`")
+  const bool ends_in_hash = key.size() >= 32 && sys::is_lower_hex(key.substr(key.size() - 32));
+  if (is_digest(key) || (ends_in_hash && key.size() <= 128 && sys::is_word(key, "-_"))) return;
+  throw Error(
+      ErrorKind::invalid,
+      "an upload's key stands for its content in the cache, so it is \"sha256:\" and the digest, or a word "
+      "that ends in 32 or more hexadecimal digits of a hash of yours")
       .with("field", "upload");
 }
 

@@ -133,7 +133,7 @@ Recipe parse_recipe(const json::value& source);
 void validate(const Recipe& recipe);
 void validate(const ImageBlobs& image);
 void validate(const Defaults& defaults);
-// A digest, or 16 to 128 letters, digits, `-` and `_` of the sender's choice.
+// A digest, or a hash of the sender's choice, such as one that leaves out files' times.
 void validate_upload_key(std::string_view key);
 bool is_digest(std::string_view text);
 std::vector<std::string> uploads_of(const Recipe& recipe);

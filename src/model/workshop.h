@@ -66,6 +66,7 @@ class Workshop {
   // Uploads are kept for an hour after their last use. One whose key is a digest is checked.
   virtual Task<> put_upload(std::string tenant, std::string key, ByteSource bytes, std::uint64_t most) = 0;
   virtual Task<bool> has_upload(std::string tenant, std::string key) = 0;
+  virtual Task<> remove_uploads(std::string tenant) = 0;
   virtual std::shared_ptr<Workbench> open_workbench(std::string tenant, std::string build_id) = 0;
 
   // Unknown until that built-in template has been made.

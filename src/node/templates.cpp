@@ -135,9 +135,6 @@ Task<> Templates::load(const model::Shape& shape, Entry& entry) {
   snapshot->image = co_await image_of(shape.source, report);
   const image::Image& image = snapshot->image;
 
-  sys::Semaphore& turns = image.manifest.apps.empty() ? boots_ : boots_with_apps_;
-  const sys::Semaphore::Permit turn = co_await turns.acquire(1, kUntilCancelled);
-  if (entry.users == 0) throw Error(ErrorKind::conflict, "nobody wants this size any more");
   const std::string name = co_await host_.workers.run([&] {
     return sys::sha256_hex(fmt::format("{} {} {} {} {}", kSnapshotFormat, sys::encode(image.manifest),
                                        sys::encode(size), host_.engine.fingerprint(),
@@ -148,8 +145,7 @@ Task<> Templates::load(const model::Shape& shape, Entry& entry) {
     report(fmt::format("making the snapshot for {} vCPUs and {} MiB: {}", size.cpus, size.memory_mib, step));
   };
   const image::Cache::Maker make = [&](fs::path draft) {
-    return capture_boot(host_, for_tenants_ ? &for_tenants_->gateways : nullptr, image, size,
-                        std::move(draft), booting);
+    return boot_in_turn(image, size, entry, std::move(draft), booting);
   };
   const fs::path folder = co_await cache_.get(name, make, booting);
 
@@ -170,6 +166,17 @@ Task<> Templates::load(const model::Shape& shape, Entry& entry) {
   snapshot->memory = co_await host_.memory_images.get(snapshot->origin.boot.value(), load_memory);
   co_await cache_.prune(kCachedSnapshots);
   entry.snapshot = snapshot;
+}
+
+Task<> Templates::boot_in_turn(const image::Image& image, model::Size size, const Entry& entry,
+                               fs::path draft, const image::Progress& report) {
+  Task<std::shared_ptr<void>> waiting = image.manifest.apps.empty()
+                                            ? boots_.acquire(1, kUntilCancelled)
+                                            : boots_with_apps_.lock(image.manifest.tenant, kUntilCancelled);
+  const std::shared_ptr<void> turn = co_await std::move(waiting);
+  if (entry.users == 0) throw Error(ErrorKind::conflict, "nobody wants this size any more");
+  egress::Gateways* const gateways = for_tenants_ ? &for_tenants_->gateways : nullptr;
+  co_await capture_boot(host_, gateways, image, size, std::move(draft), report);
 }
 
 Task<> Templates::unload_when_idle(std::shared_ptr<Entry> entry) {

@@ -53,15 +53,17 @@ class Templates {
   Task<> fill(model::Shape shape, std::shared_ptr<Entry> entry);
   Task<> give_up_when_unwanted(const model::Shape& shape, std::shared_ptr<Entry> entry);
   Task<> load(const model::Shape& shape, Entry& entry);
+  Task<> boot_in_turn(const image::Image& image, model::Size size, const Entry& entry, fs::path draft,
+                      const image::Progress& report);
   Task<> unload_when_idle(std::shared_ptr<Entry> entry);
   void unload(const BootSnapshot* snapshot);
 
   Host& host_;
   std::optional<ForTenants> for_tenants_;
   image::Cache cache_;
-  // Each may boot a VM that admission does not count. Apps may take minutes, so they wait apart.
+  // Each boots a VM that admission does not count. Apps may take minutes, so those take turns by tenant.
   sys::Semaphore boots_{2};
-  sys::Semaphore boots_with_apps_{4};
+  sys::KeyedMutex boots_with_apps_;
   std::map<std::string, std::string> digests_;
   std::map<model::Shape, std::shared_ptr<Entry>> entries_;
   sys::TaskGroup tasks_;

@@ -10,6 +10,16 @@
 namespace paddock::node {
 namespace {
 
+// For each file, so that their number is bounded too.
+constexpr std::uint64_t kUploadCharge = 256 * kKiB;
+
+Task<std::string> next_charged(const model::ByteSource& bytes,
+                               const std::function<void(std::uint64_t)>& charge) {
+  std::string piece = co_await bytes();
+  charge(piece.size());
+  co_return piece;
+}
+
 // Gathers enough to be worth a thread's while.
 Task<> gather_piece(const model::ByteSource& bytes, std::string& piece) {
   for (piece.clear(); piece.size() < 2 * kMiB;) {
@@ -38,7 +48,8 @@ Task<> receive_file(sys::Workers& workers, fs::path path, model::ByteSource byte
   co_await gather_piece(bytes, next);
   for (std::uint64_t total = 0; !next.empty();) {
     total += next.size();
-    if (total > most) throw Error(ErrorKind::too_large, "there is room for {} MiB of uploads", most / kMiB);
+    if (total > most)
+      throw Error(ErrorKind::too_large, "a file for a build may have up to {} MiB", most / kMiB);
     piece.swap(next);
     co_await sys::together(workers.run(store), gather_piece(bytes, next));
   }
@@ -46,10 +57,10 @@ Task<> receive_file(sys::Workers& workers, fs::path path, model::ByteSource byte
     throw Error(ErrorKind::invalid, "the blob {} is damaged: its content has the digest {}", key, digest);
   co_await workers.run([&] {
     fs::permissions(sys::path_of(file), fs::perms(0444));  // For a jail under another uid.
-    fs::remove(path);
     if (::linkat(AT_FDCWD, sys::path_of(file).c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) != 0 &&
         errno != EEXIST)
       sys::check(-1, "store an upload");
+    image::Cache::touch(path);
   });
 }
 
@@ -60,18 +71,35 @@ Uploads::Uploads(sys::Workers& workers, fs::path folder) : workers_(workers), fo
 fs::path Uploads::folder_of(const std::string& tenant) const { return folder_ / tenant; }
 
 Task<> Uploads::put(const std::string& tenant, std::string key, model::ByteSource bytes, std::uint64_t most) {
+  std::shared_ptr<std::uint64_t> arriving = arriving_[tenant].lock();
+  if (!arriving) arriving_[tenant] = arriving = std::make_shared<std::uint64_t>();
   const fs::path folder = folder_of(tenant);
   const std::uint64_t used = co_await workers_.run([&] {
     std::uint64_t total = 0;
     std::error_code gone;
-    // A small file takes a block, and a name.
     for (const fs::path& file : fs::directory_iterator(folder, gone)) {
       const std::uint64_t size = fs::file_size(file, gone);
-      if (!gone && file.filename() != key) total += std::max(size, kMiB);
+      if (!gone) total += size + kUploadCharge;
     }
     return total;
   });
-  co_await receive_file(workers_, folder / key, std::move(bytes), most - std::min(most, used));
+  std::uint64_t own = 0;
+  const std::shared_ptr<void> until_it_ends(nullptr, [&](void*) { *arriving -= own; });
+  const std::function<void(std::uint64_t)> charge = [&](std::uint64_t more) {
+    own += more;
+    *arriving += more;
+    if (used + *arriving <= most) return;
+    throw Error(ErrorKind::too_large, "a tenant's uploads may have {} MiB in all, until they expire",
+                most / kMiB);
+  };
+  charge(kUploadCharge);
+  model::ByteSource charged = [&] { return next_charged(bytes, charge); };
+  co_await receive_file(workers_, folder / key, std::move(charged), most);
+  own = 0;  // Those that began before this cannot see it in the folder.
+}
+
+Task<> Uploads::remove_all(const std::string& tenant) {
+  co_await workers_.run([&] { fs::remove_all(folder_of(tenant)); });
 }
 
 std::optional<fs::path> Uploads::find(const std::string& tenant, const std::string& key) const {

@@ -12,8 +12,10 @@ class Uploads {
   // Blocks, to clear what an earlier server left.
   Uploads(sys::Workers& workers, fs::path folder);
 
-  // `most` is for all of the tenant's together.
+  // `most` is for all of the tenant's together. One that is there stays as it is.
   Task<> put(const std::string& tenant, std::string key, model::ByteSource bytes, std::uint64_t most);
+
+  Task<> remove_all(const std::string& tenant);
 
   // The rest block. Looking for one counts as a use.
   std::optional<fs::path> find(const std::string& tenant, const std::string& key) const;
@@ -25,6 +27,8 @@ class Uploads {
 
   sys::Workers& workers_;
   fs::path folder_;
+  // By tenant: the bytes of uploads that are in progress, or have ended since the first of those began.
+  std::map<std::string, std::weak_ptr<std::uint64_t>> arriving_;
 };
 
 // The file appears only when it is whole, and if its name is a digest, only if that fits.

@@ -139,8 +139,12 @@ Task<bool> WarmPool::adjust(Shelf& shelf) {
   if (!has_room) co_return false;
   shelf.is_filling = true;
   const std::shared_ptr<void> until_done(nullptr, [&shelf](void*) { shelf.is_filling = false; });
-  co_await add_one(shelf);
+  co_await sys::race(add_one(shelf), wait_until_unwanted(shelf));
   co_return true;
+}
+
+Task<> WarmPool::wait_until_unwanted(Shelf& shelf) {
+  while (wanted_on(shelf) > 0) co_await shelf.changed.wait(after(kHealthInterval));
 }
 
 // Takes from shelves that would still have more than this one, and only if that is enough.

@@ -43,6 +43,7 @@ class WarmPool {
   // False if there is nothing to do now.
   Task<bool> adjust(Shelf& shelf);
   Task<bool> make_room_on(const Shelf& shelf);
+  Task<> wait_until_unwanted(Shelf& shelf);
   Task<> add_one(Shelf& shelf);
   Task<> prepare(Shelf& shelf, Vm& vm);
   Task<> hold_during_requests(const Shelf& shelf, Vm& vm);

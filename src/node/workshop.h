@@ -13,6 +13,7 @@ class LocalWorkshop final : public model::Workshop {
   Task<> put_upload(std::string tenant, std::string key, model::ByteSource bytes,
                     std::uint64_t most) override;
   Task<bool> has_upload(std::string tenant, std::string key) override;
+  Task<> remove_uploads(std::string tenant) override { co_await uploads_.remove_all(tenant); }
   std::shared_ptr<model::Workbench> open_workbench(std::string tenant, std::string build_id) override;
 
   std::optional<std::string> digest_of(const std::string& built_in) const override {

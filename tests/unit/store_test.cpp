@@ -1,6 +1,7 @@
 #include "store/store.h"
 
 #include "store/schema.h"
+#include "store/sessions.h"
 #include "store/sqlite.h"
 #include "support.h"
 
@@ -10,6 +11,11 @@ namespace {
 class StoreTest : public testing::Test {
  protected:
   StoreTest() { sys::run(loop_, store::migrate(*database_)); }
+
+  store::Changes with_session(store::Changes changes) const {
+    store::add_session(changes, session_);
+    return changes;
+  }
 
   bool commit(const store::Changes& changes) {
     return await(loop_, store_.try_commit(changes, store::Durability::process));
@@ -28,10 +34,10 @@ class StoreTest : public testing::Test {
 TEST_F(StoreTest, AFailedConditionUndoesTheWholeCommit) {
   ASSERT_TRUE(commit(store::Changes().put(sandbox_)));
   session_.tenant = "b";
-  EXPECT_FALSE(commit(store::Changes().remember(key_, "result", now_).add(session_)));
+  EXPECT_FALSE(commit(with_session(store::Changes().remember(key_, "result", now_))));
   EXPECT_FALSE(await(loop_, store_.find_request(key_, now_)));
   session_.tenant = "a";
-  EXPECT_TRUE(commit(store::Changes().remember(key_, "result", now_).add(session_)));
+  EXPECT_TRUE(commit(with_session(store::Changes().remember(key_, "result", now_))));
 }
 
 TEST_F(StoreTest, AKeyIsBoundForADay) {
@@ -46,9 +52,9 @@ TEST_F(StoreTest, PurgingTakesOnlyWhatHasExpired) {
   const model::Operation done{.id = "done", .tenant = "a", .completed_at = now_};
   const model::Operation running{.id = "running", .tenant = "a"};
   ASSERT_TRUE(
-      commit(store::Changes().put(sandbox_).add(session_).put(done).put(running).remember(key_, "", now_)));
+      commit(with_session(store::Changes().put(sandbox_).put(done).put(running).remember(key_, "", now_))));
   const auto present = [&] {
-    return std::vector{await(loop_, store_.find_session("session", now_)).has_value(),
+    return std::vector{await(loop_, store::find_session(store_, "session", now_)).has_value(),
                        await(loop_, store_.find_request(key_, now_)).has_value(),
                        await(loop_, store_.find_operation("a", "done")).has_value(),
                        await(loop_, store_.find_operation("a", "running")).has_value(),

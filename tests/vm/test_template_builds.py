@@ -1,6 +1,8 @@
 """Recipes: their steps and cache, start commands, failures, releases and tags."""
 
+import contextlib
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -40,6 +42,7 @@ def server(shared_server):
 @pytest.mark.engine
 def test_every_kind_of_step(server):
     files = {"src/a.txt": "a", "src/.hidden": "h", "src/deep/b c.txt": "b", "one.cfg": "1", "two.cfg": "2"}
+    files["root/bin/tool"] = "merged"
     context = upload_files(server, files)
     build = Build(
         server,
@@ -64,6 +67,7 @@ def test_every_kind_of_step(server):
             }
         },
         {"copy": {"upload": context, "source": "one.cfg", "target": "new/renamed"}},
+        {"copy": {"upload": context, "source": "root", "target": "/"}},
         run('echo "$(id -un) $PWD $A" >made'),
         resources={"memory_mib": 768},
     )
@@ -80,6 +84,9 @@ def test_every_kind_of_step(server):
         *(f"/etc/app/{name}.cfg root 640" for name in ("one", "two")),
     ]
     assert sandbox.run("cd /usr/share/doc; ! ls git curl && ls moved/copyright").text == "moved/copyright"
+    assert (
+        sandbox.run("cat /usr/bin/tool; stat -c ' %U' /usr/bin; readlink /bin").text == "merged root\nusr/bin"
+    )
     engine = "cd /var/lib/docker; stat -f -c %T .; stat -c '%u %F' image whiteout"
     assert sandbox.run(engine).text.splitlines() == [
         "ext2/ext3",
@@ -340,6 +347,28 @@ def test_an_upload_must_fit_its_digest(server):
     wrong = server.call("PUT", f"{ADMIN}/template-uploads/{key[:-4]}0000", b"right", {"content-type": None})
     assert wrong.status == 400 and key in wrong["message"]
     assert server.call("GET", f"{ADMIN}/template-uploads/{key[:-4]}0000").status == 404
+
+
+def test_uploads_are_bounded_together(server):
+    team = new_tenant(server, storage_mib=8)
+
+    def send(number):
+        path = f"{ADMIN}/template-uploads/{number:032x}"
+        with contextlib.suppress(ConnectionError):
+            return team.call("PUT", path, bytes(3 * MIB), {"content-type": None}).status
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(send, range(6))).count(200) <= 2
+    assert [send(number) for number in range(6, 9)].count(200) <= 2
+    assert 1 <= len(list(server.home.glob(f"workshop/uploads/{team.tenant}/*"))) <= 2
+    assert server.call("DELETE", f"/v1/tenants/{team.tenant}").status == 200
+    assert not (server.home / "workshop/uploads" / team.tenant).exists()
+
+
+def test_a_build_has_a_deadline(own_server):
+    server = own_server('pool.size = 0\ntemplates.build_timeout = "1s"\n')
+    assert "templates.build_timeout" in Build(server, run("sleep 600")).finish("failed")["error"]
+    wait_for_no_traces(server)
 
 
 def test_built_in_templates_cannot_be_changed(server):

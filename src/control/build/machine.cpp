@@ -43,6 +43,10 @@ Task<> BuildMachine::start(const model::Stage& stage) {
                          .size = work_.size,
                          .saved = stage.steps};
   if (stage.steps) sandbox.size.disk_mib = stage.steps->origin.size.disk_mib;
+  if (sandbox.size.disk_mib < work_.request.resources.disk_mib) {
+    work_.log.say(model::LogLevel::info,
+                  fmt::format("steps go on with the base's disk, which has {} MiB", sandbox.size.disk_mib));
+  }
   const Consumption share{.memory_mib = sandbox.size.memory_mib};
   memory_ = co_await commons.tenants.quotas().claim(sandbox.tenant, share);
   const model::NetworkPolicy none;
@@ -89,15 +93,11 @@ Task<std::shared_ptr<model::Guest>> BuildMachine::guest() {
 }
 
 Task<> BuildMachine::run_with(model::Command command, std::function<void(std::string_view)> on_output) {
-  const Duration patience = work_.commons.settings.step_patience;
-  command.timeout_ms = patience / 1ms;
   const std::shared_ptr<model::Guest> inside = co_await guest();
+  // The build as a whole has a deadline.
   const model::ProcessExit exit =
-      co_await model::run_to_end(*inside, std::move(command), after(patience + 1min), std::move(on_output));
+      co_await model::run_to_end(*inside, std::move(command), kUntilCancelled, std::move(on_output));
   work_.log.end_output();
-  if (exit.status == model::ExitStatus::timed_out)
-    throw Error(ErrorKind::failed_precondition, "it took over {} s (`templates.step_timeout`)",
-                patience / 1s);
   if (exit.exit_code == 0) co_return;
   throw Error(ErrorKind::failed_precondition, "it exited with code {}{}", exit.exit_code,
               exit.cause ? fmt::format(" ({})", sys::name_of(*exit.cause)) : "");

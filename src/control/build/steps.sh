@@ -17,6 +17,21 @@ make_folder() {
   chown "$(with_group "$2")" "$1"
 }
 
+is_real_folder() { [ -d "$1" ] && [ ! -L "$1" ]; }
+
+# FOLDER TARGET. A folder that is there keeps its owner and mode, and may be a link, as /bin often is.
+merge() {
+  for inner in "$1"/*/ "$1"/.[!.]*/ "$1"/..?*/; do
+    inner=${inner%/}
+    if is_real_folder "$inner" && [ -d "$2/${inner##*/}" ]; then
+      (merge "$inner" "$2/${inner##*/}")
+      rm -rf "$inner"
+    fi
+  done
+  # shellcheck disable=SC2016
+  find "$1/" -mindepth 1 -maxdepth 1 -exec sh -c 'cp -alf "$@" "$0"' "$2/" {} +
+}
+
 # FOLDER SOURCE TARGET OWNER MODE. Hard links, so that nothing is written twice.
 copy() {
   folder=$1 source=$2 target=$3 owner=$(with_group "$4") mode=$5
@@ -27,20 +42,18 @@ copy() {
     IFS=
     # shellcheck disable=SC2086
     set -- ./$source
-    [ -e "$1" ] || { echo "nothing that was uploaded matches $source" >&2 && exit 1; }
+    [ -e "$1" ] || [ -L "$1" ] || { echo "nothing that was uploaded matches $source" >&2 && exit 1; }
   fi
   chown -Rh "$owner" "$@"
-  [ -z "$mode" ] || chmod -R "$mode" "$@"
+  [ -z "$mode" ] || find "$@" -depth ! -type l -exec chmod "$mode" {} +
   case $#:$target in
-    1:*[!/]) [ -d "$1" ] || [ -d "$target" ] || make_folder "$(dirname "$target")" "$owner" ;;
+    1:*[!/]) is_real_folder "$1" || make_folder "$(dirname "$target")" "$owner" ;;
     *) make_folder "$target" "$owner" ;;
   esac
   for item; do
-    if [ -d "$item" ]; then
+    if is_real_folder "$item"; then
       make_folder "$target" "$owner"
-      # Not the folder itself, whose owner and mode would replace the target's.
-      # shellcheck disable=SC2016
-      find "$item/" -mindepth 1 -maxdepth 1 -exec sh -c 'cp -alf "$@" "$0"' "$target/" {} +
+      merge "$item" "$target"
     else
       cp -alf "$item" "$target"
     fi
