@@ -1,9 +1,7 @@
-#include <gtest/gtest.h>
-#include <rapidcheck/gtest.h>
-
 #include "control/build/log.h"
 #include "control/build/steps.h"
 #include "model/recipe.h"
+#include "support.h"
 
 namespace paddock::test {
 namespace {
@@ -14,27 +12,29 @@ std::vector<std::string> texts_of(const control::BuildLog& log) {
   return texts;
 }
 
-RC_GTEST_PROP(BuildLog, IsPlainTextHoweverTheOutputIsCut, ()) {
-  const auto pieces = *rc::gen::container<std::vector<std::string>>(rc::gen::oneOf(
-      rc::gen::arbitrary<std::string>(),
-      rc::gen::element<std::string>("\n", "\r", "\x1b[", "31m", "\xc2", "\x9b", "\xe2\x82\xac", "\x1b]0;")));
-  control::BuildLog in_pieces;
-  control::BuildLog at_once;
-  std::string whole;
-  for (const std::string& piece : pieces) {
-    in_pieces.add_output(piece);
-    whole += piece;
-  }
-  at_once.add_output(whole);
-  in_pieces.end_output();
-  at_once.end_output();
-  RC_ASSERT(texts_of(in_pieces) == texts_of(at_once));
-  for (const std::string& text : texts_of(at_once)) {
-    RC_ASSERT(sys::is_utf8(text));
-    RC_ASSERT(
-        std::ranges::none_of(text, [](unsigned char c) { return (c < ' ' && c != '\t') || c == 0x7f; }));
-    RC_ASSERT(text.find("\xc2\x9b") == std::string::npos);
-  }
+TEST(BuildLog, IsPlainTextHoweverTheOutputIsCut) {
+  expect_always([] {
+    const auto pieces = *rc::gen::container<std::vector<std::string>>(rc::gen::oneOf(
+        rc::gen::arbitrary<std::string>(), rc::gen::element<std::string>("\n", "\r", "\x1b[", "31m", "\xc2",
+                                                                         "\x9b", "\xe2\x82\xac", "\x1b]0;")));
+    control::BuildLog in_pieces;
+    control::BuildLog at_once;
+    std::string whole;
+    for (const std::string& piece : pieces) {
+      in_pieces.add_output(piece);
+      whole += piece;
+    }
+    at_once.add_output(whole);
+    in_pieces.end_output();
+    at_once.end_output();
+    RC_ASSERT(texts_of(in_pieces) == texts_of(at_once));
+    for (const std::string& text : texts_of(at_once)) {
+      RC_ASSERT(sys::is_utf8(text));
+      RC_ASSERT(
+          std::ranges::none_of(text, [](unsigned char c) { return (c < ' ' && c != '\t') || c == 0x7f; }));
+      RC_ASSERT(text.find("\xc2\x9b") == std::string::npos);
+    }
+  });
 }
 
 TEST(BuildLog, IsBoundedAndKeepsTheEnd) {
