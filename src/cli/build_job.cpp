@@ -42,7 +42,7 @@ std::string job_path(const json::value& build) {
   return template_path(text_at(build, "template_name")) + "/builds/" + text_at(build, "job_id");
 }
 
-Task<json::value> find_job(ApiClient& api, std::string id) {
+Task<json::value> find_job(ApiClient& api, const std::string& id) {
   if (sys::is_id(id, "bld_")) return api.get("/admin/api/v1/template-builds/" + id);
   throw Error(ErrorKind::invalid, "{} is not a build's id (`paddock template builds` lists them)",
               sys::quote(id));

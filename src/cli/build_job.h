@@ -18,7 +18,7 @@ struct BuildTarget {
 // These two throw unless the name or the id is well formed.
 std::string template_path(const std::string& name);
 std::string job_path(const json::value& build);
-Task<json::value> find_job(ApiClient& api, std::string id);
+Task<json::value> find_job(ApiClient& api, const std::string& id);
 
 json::object resources_from(const SizeOptions& size);
 http::ClientRequest build_request(const ApiClient& api, const BuildTarget& target,

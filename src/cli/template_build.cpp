@@ -12,8 +12,8 @@
 namespace paddock::cli {
 namespace {
 
-// In place of a key, until the files have been read.
-constexpr const char* kUploadToCome = "to-be-filled-in-later";
+// In the form of a key, so that a recipe can be checked before its files are read.
+constexpr const char* kUploadToCome = "to-come-00000000000000000000000000000000";
 
 // One with no value, and no variable of that name, keeps the Dockerfile's default.
 void add_build_arguments(const std::vector<std::string>& flags, model::Environment& arguments) {

@@ -92,7 +92,7 @@ class Packer {
       struct stat status{};
       status.st_mode = S_IFREG | 0644;
       status.st_size = static_cast<off_t>(content.size());
-      write_header(-1, "", "./" + path, status);
+      write_header(AT_FDCWD, "", "./" + path, status);
       write_data(content);
     }
     tar_.check(archive_write_close(tar_.get()));
@@ -125,7 +125,7 @@ class Packer {
       return;
     }
     for (const auto& [above, its_status] : std::exchange(undecided_, {}))
-      write_header(-1, "", above, its_status);
+      write_header(AT_FDCWD, "", above, its_status);
     const std::uint64_t size = write_header(folder, name, path, status);
     write_content(file, size, path);
     if (S_ISDIR(status.st_mode)) {

@@ -9,10 +9,10 @@ namespace paddock::test {
 namespace {
 
 TEST(IgnoreRules, MeanWhatTheyDoToDocker) {
-  const struct {
+  struct Case {
     std::string_view rules, ignored, kept;
-  } cases[] = {
-      // NOLINT(modernize-avoid-c-arrays)
+  };
+  const std::vector<Case> cases{
       {"temp?", "tempa temp\xc3\xa9 tempa/b", "temp a/tempa tempab"},
       {"*/temp*", "a/temp a/temporary.txt", "temp a/b/temp"},
       {"**/*.go", "a.go a/b/c.go .go", "a.goo"},
