@@ -34,7 +34,7 @@ TarReader::TarReader(Source source)
   const auto pull = [](archive* /*handle*/, void* opaque, const void** data) -> la_ssize_t {
     auto& self = *static_cast<TarReader*>(opaque);
     try {
-      const std::string_view bytes = self.source_();
+      const std::string_view bytes = self.pull();
       *data = bytes.data();
       return std::ssize(bytes);
     } catch (...) {
@@ -45,6 +45,15 @@ TarReader::TarReader(Source source)
   check(archive_read_open(archive_.get(), this, nullptr, pull, nullptr));
 }
 
+// umoci's layers stop at the last byte of their last file, and container engines take them.
+std::string_view TarReader::pull() {
+  static constexpr std::array<char, 512> kPadding{};
+  std::string_view bytes = source_();
+  if (bytes.empty() && pulled_ == content_end_) bytes = {kPadding.data(), -pulled_ % kPadding.size()};
+  pulled_ += bytes.size();
+  return bytes;
+}
+
 archive_entry* TarReader::next() {
   // In a UTF-8 locale, libarchive would normalise names. In this one it warns, and leaves them as they are.
   static const locale_t kPlainLocale = ::newlocale(LC_ALL_MASK, "C", nullptr);
@@ -53,7 +62,10 @@ archive_entry* TarReader::next() {
   const int result = archive_read_next_header(archive_.get(), &entry);
   ::uselocale(usual);
   check(result == ARCHIVE_WARN && archive_errno(archive_.get()) == EILSEQ ? ARCHIVE_OK : result);
-  return result == ARCHIVE_EOF ? nullptr : entry;
+  if (result == ARCHIVE_EOF) return nullptr;
+  content_end_ =
+      static_cast<std::uint64_t>(archive_filter_bytes(archive_.get(), 0)) + archive_entry_size(entry);
+  return entry;
 }
 
 std::string_view TarReader::read(std::span<char> buffer) {

@@ -34,7 +34,11 @@ class TarReader {
  private:
   void check(std::int64_t result);
 
+  std::string_view pull();
+
   Source source_;
+  std::uint64_t pulled_ = 0;
+  std::uint64_t content_end_ = 0;  // Of the current entry.
   std::exception_ptr source_error_;
   std::unique_ptr<archive, int (*)(archive*)> archive_;
 };

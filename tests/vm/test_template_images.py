@@ -8,7 +8,7 @@ import pytest
 from builds import ADMIN, Build, run, stored_bytes, upload_files, upload_image
 from harness import wait_until
 from internet import policy
-from registries import Image, Registry, busybox, layer
+from registries import Blob, Image, Registry, busybox, layer
 
 MIB = 1 << 20
 
@@ -94,6 +94,13 @@ def test_images_from_one_base_share_it(own_server):
         "123",
         str(40 * MIB),
     ]
+
+
+def test_a_layer_may_stop_at_the_end_of_its_last_file_and_no_sooner(server):
+    whole = layer({"note": "x" * 100}, compressed=False)
+    for length, state in (612, "succeeded"), (611, "failed"):
+        cut = Blob(whole.media_type, whole.content[:length])
+        Build(server, origin=upload_image(server, Image([cut]))).finish(state)
 
 
 def test_the_code_interpreter(server):

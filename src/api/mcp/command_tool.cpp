@@ -11,6 +11,9 @@ namespace paddock::api::mcp {
 
 namespace {
 
+constexpr const char* kInBashIfAny =
+    R"(command -v bash >/dev/null && exec bash -c "$0"; exec /bin/sh -c "$0")";
+
 constexpr std::int64_t kLongestTimeoutSeconds = 3600;
 // The guest keeps the timeout, and may be hostile.
 constexpr Duration kTimeoutGrace = 30s;
@@ -64,7 +67,7 @@ class Execution {
  private:
   Task<> follow() {
     json::object body;
-    body["command"] = json::array{"bash", "-c", given_.command};
+    body["command"] = json::array{"/bin/sh", "-c", kInBashIfAny, given_.command};
     body["cwd"] = sys::to_json(given_.cwd);
     body["env"] = sys::to_json(given_.env);
     body["timeout"] = fmt::format("{}s", given_.timeout_seconds);
