@@ -63,7 +63,7 @@ constexpr std::array<Transfer, 10> kTransfers{{
     {"The same by a link", "curl -sf -o /dev/null -H \"$token\" ${link}large", kFetchThroughSsh, ":", ":"},
     {"200 connections, by `paddock forward`; beside ssh -L",
      "curl -sf 'http://127.0.0.1:18001/[1-200]' >/dev/null", kAskThroughSsh, ":", ":"},
-    {"The same by a link", "curl -sf -H \"$token\" \"$link[1-200]\" >/dev/null", kAskThroughSsh, ":", ":"},
+    {"The same by a link", R"(curl -sf -H "$token" "$link[1-200]" >/dev/null)", kAskThroughSsh, ":", ":"},
 }};
 
 Task<Duration> time_script(Bench& bench, const std::string& preamble, std::string_view script) {

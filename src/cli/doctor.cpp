@@ -6,8 +6,8 @@
 #include "image/built_in.h"
 #include "jail/cgroup.h"
 #include "model/node.h"
-#include "node/engine_choice.h"
 #include "model/template.h"
+#include "node/engine_choice.h"
 
 namespace paddock::cli {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "image/built_in.h"
 #include "jail/jail.h"
-#include "sys/text.h"
 #include "model/template.h"
+#include "sys/text.h"
 
 namespace paddock::cli {
 namespace {

@@ -6,8 +6,8 @@
 #include "cli/lifecycle.h"
 #include "cli/requirements.h"
 #include "image/built_in.h"
-#include "sys/ids.h"
 #include "model/template.h"
+#include "sys/ids.h"
 
 namespace paddock::cli {
 namespace {

@@ -151,7 +151,7 @@ Task<> Action::wait_for_start_turn(std::uint64_t count) {
                     .take_start_turn(count, after(kStartTurnPatience));
 }
 
-Task<> Action::fail_when_deleted() {
+Task<> Action::fail_when_deleted() const {
   const std::shared_ptr<Presence> presence = commons_.roster.find(sandbox_.tenant, sandbox_.id);
   while (presence->state != SandboxState::deleting) co_await presence->changed.wait(kUntilCancelled);
   throw model::not_running(sandbox_.id, SandboxState::deleting, std::nullopt);

@@ -46,7 +46,7 @@ class Action {
   // Waits until the tenant may start so many more VMs. Throws if the sandbox is deleted meanwhile.
   Task<> take_start_turn(std::uint64_t count);
   Task<> wait_for_start_turn(std::uint64_t count);
-  Task<> fail_when_deleted();
+  Task<> fail_when_deleted() const;
 
   Commons& commons_;
   model::Operation operation_;

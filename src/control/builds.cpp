@@ -135,7 +135,7 @@ Task<model::Build> Builds::submit(std::string tenant, std::string name, model::B
 }
 
 Task<> Builds::accept(std::shared_ptr<Job> job) {
-  BuildWork& work = job->work;
+  const BuildWork& work = job->work;
   co_await work.bench->take_uploads(model::uploads_of(work.request.recipe));
   store::Changes changes;
   store::put_build(changes, work.record);
@@ -246,7 +246,7 @@ Task<BuildLogPage> Builds::read_log(std::string tenant, std::string id, std::siz
   BuildLogPage page;
   const auto take = [&](std::span<const model::BuildLine> all, bool has_ended) {
     const auto rest = all.subspan(std::min(offset, all.size()));
-    page.lines.assign(rest.begin(), std::next(rest.begin(), std::min(limit, rest.size())));
+    std::ranges::copy(rest.first(std::min(limit, rest.size())), std::back_inserter(page.lines));
     page.is_last = has_ended && page.lines.size() == rest.size();
   };
   if (const std::shared_ptr<Job> job = find_job(tenant, id)) {

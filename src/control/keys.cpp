@@ -50,12 +50,6 @@ Task<> Keys::set_operator_key(const std::string& key) {
   for (model::ApiKey& record : records) remember(std::move(record));
 }
 
-Task<Caller> Keys::authenticate(std::string_view key) {
-  Caller caller = identify(key);
-  require_valid(caller.key_id);
-  co_return caller;
-}
-
 Caller Keys::identify(std::string_view key) const {
   const auto known = by_hash_.find(sys::sha256_hex(key));
   if (known == by_hash_.end())

@@ -47,9 +47,7 @@ class Keys {
   // Comes first: makes `key` the operator's own, in place of any earlier one, and reads the others.
   Task<> set_operator_key(const std::string& key);
 
-  // Throws unless the key is known and valid.
-  Task<Caller> authenticate(std::string_view key);
-  // Its two halves, for a record of whose key was refused.
+  // Each throws. They are apart, for a record of whose key was refused.
   Caller identify(std::string_view key) const;
   void require_valid(const std::string& key_id) const;
 

@@ -91,7 +91,7 @@ Task<sys::Semaphore::Permit> Snapshots::take_transfer_turn(const std::string& te
     throw Error(ErrorKind::rate_limited, "{} of your exports and imports are under way", kTransfersOfATenant);
   const std::shared_ptr<void> share(
       this, [this, entry = transferring_.insert(tenant)](void*) { transferring_.erase(entry); });
-  sys::Semaphore::Permit turn = co_await transfers_.acquire(1, after(1s));
+  const sys::Semaphore::Permit turn = co_await transfers_.acquire(1, after(1s));
   if (!turn)
     throw Error(ErrorKind::rate_limited, "{} exports and imports are under way", transfers_.capacity());
   co_return sys::Semaphore::Permit(this, [share, turn](void*) {});

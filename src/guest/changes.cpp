@@ -121,7 +121,8 @@ model::ChangeReport Changes::Recording::report(const model::ChangeRequest& reque
   std::size_t bytes = 0;
   for (auto file = files_.upper_bound(after);
        file != files_.end() && request.verb == model::ChangeVerb::report; ++file) {
-    if ((bytes += cost_of(file->second)) > kMaxReportBytes) {
+    bytes += cost_of(file->second);
+    if (bytes > kMaxReportBytes) {
       report.cursor = file->first - 1;
       report.overflowed = true;
       break;

@@ -209,7 +209,8 @@ struct VolumeFuse::Operations {
     auto finish = [&mount, call, node, file = opened_as(*asked)](const files::Reply& reply) mutable {
       if (reply.head.error != 0) {
         fuse_reply_err(call, reply.head.error);
-        return mount.client_.note_close(node);
+        mount.client_.note_close(node);
+        return;
       }
       const bool has_changed = std::exchange(note(call, reply.head.attributes).has_changed, false);
       // The attributes alone: dropping pages here could wait for a read that only we can answer.

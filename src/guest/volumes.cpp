@@ -136,7 +136,7 @@ void Volumes::reply_when_written(const std::shared_ptr<link::Channel>& caller) {
 }
 
 void Volumes::run_aside(std::function<void()> job, std::function<void()> then) {
-  sys::Fd ended = make_event();
+  sys::Fd ended = make_event();  // NOLINT(misc-const-correctness): it is moved.
   const int event = ended.get();
   jobs_.try_emplace(event, poller_, std::move(ended), EPOLLIN, [this, event, then = std::move(then)] {
     jobs_.erase(event);

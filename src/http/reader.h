@@ -56,7 +56,8 @@ class MessageReader {
     const std::size_t parsed = buffer_.empty() ? 0 : parse(error);
     buffer_.erase(0, parsed);
     // Beast's limit is for each piece that it is given.
-    if (is_in_head && (head_bytes_ += parsed) > kMaxHead) error = beast::http::error::header_limit;
+    if (is_in_head) head_bytes_ += parsed;
+    if (head_bytes_ > kMaxHead) error = beast::http::error::header_limit;
     if (error == beast::http::error::need_more && parsed > 0) co_return;
     if (error == beast::http::error::need_more && buffer_.size() <= kMaxHead) {
       const std::size_t count = co_await socket_.read(buffer_, deadline);

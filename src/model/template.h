@@ -1,5 +1,8 @@
 #pragma once
 
+#include <array>
+#include <memory>
+
 #include "model/operation.h"
 #include "model/recipe.h"
 

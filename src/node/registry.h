@@ -18,8 +18,8 @@ struct RegistryVisit {
 // The digest that the reference stands for now.
 Task<std::string> look_up_image(Host& host, egress::Gateways& gateways, RegistryVisit visit);
 
-// Puts each blob of the image for linux/amd64 in the folder, checked, named "sha256:" and its digits, and readable
-// by everyone. Returns its manifest.
+// Puts each blob of the image for linux/amd64 in the folder, checked, named "sha256:" and its digits, and
+// readable by everyone. Returns its manifest.
 Task<std::string> pull_image(Host& host, egress::Gateways& gateways, RegistryVisit visit, std::string digest,
                              std::uint64_t max_bytes, const model::Report& report);
 

@@ -19,7 +19,7 @@ constexpr int kMostIdleLoaded = 3;
 
 Templates::Templates(Host& host, std::optional<ForTenants> for_tenants)
     : host_(host),
-      for_tenants_(for_tenants),
+      for_tenants_(std::move(for_tenants)),
       cache_(host.workers, host.settings.cache_folder / kBootSnapshotsFolder),
       tasks_(host.loop) {
   for (const std::string_view name : model::kBuiltInTemplates) {

@@ -80,12 +80,16 @@ std::optional<IpEndpoint> IpEndpoint::from(const sockaddr* source) {
   return endpoint;
 }
 
-static std::optional<IpEndpoint> end_of(int socket, decltype(::getsockname) ask) {
+namespace {
+
+std::optional<IpEndpoint> end_of(int socket, decltype(::getsockname) ask) {
   sockaddr_storage storage{};
   socklen_t length = sizeof storage;
   ask(socket, reinterpret_cast<sockaddr*>(&storage), &length);
   return IpEndpoint::from(reinterpret_cast<sockaddr*>(&storage));
 }
+
+}  // namespace
 
 std::optional<IpEndpoint> IpEndpoint::local_end_of(int socket) { return end_of(socket, ::getsockname); }
 std::optional<IpEndpoint> IpEndpoint::far_end_of(int socket) { return end_of(socket, ::getpeername); }

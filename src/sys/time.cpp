@@ -23,8 +23,9 @@ std::optional<Time> parse_rfc3339(const std::string& text) {
   if (rest == nullptr) return std::nullopt;
   Time::duration fraction{};
   if (*rest == '.') {
-    for (Time::duration unit = 100ms; *++rest >= '0' && *rest <= '9'; unit /= 10)
-      fraction += (*rest - '0') * unit;
+    ++rest;
+    for (Time::duration unit = 100ms; *rest >= '0' && *rest <= '9'; unit /= 10)
+      fraction += (*rest++ - '0') * unit;
   }
   rest = ::strptime(rest, "%z", &parts);
   if (rest == nullptr || *rest != '\0') return std::nullopt;

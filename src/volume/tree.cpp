@@ -330,7 +330,7 @@ std::size_t Tree::write(Node& node, std::uint64_t offset, std::string_view data)
       sys::check(::pwrite(file->get(), data.data(), data.size(), static_cast<off_t>(offset)), "write");
   // A guest drops its cached pages when this time changes, and the kernel's own clock for it is coarse.
   std::array<timespec, 2> times{{{.tv_sec = 0, .tv_nsec = UTIME_OMIT}}};
-  ::clock_gettime(CLOCK_REALTIME, &times[1]);
+  sys::check(::clock_gettime(CLOCK_REALTIME, &times[1]), "read the clock");
   ::futimens(file->get(), times.data());
   refresh(node, *file);
   return count;

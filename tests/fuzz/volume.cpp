@@ -29,7 +29,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     if (!request) return 0;
     if (files::encode(*request) != bytes.substr(0, request->size())) std::abort();
     bytes.remove_prefix(request->size());
-    for (files::NodeId* node : {&request->head.node, &request->head.other}) *node = nodes[*node % nodes.size()];
+    for (files::NodeId* node : {&request->head.node, &request->head.other})
+      *node = nodes[*node % nodes.size()];
     if (request->head.op == files::Op::sync) continue;
 
     paddock::link::ByteQueue replies;

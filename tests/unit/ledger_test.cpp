@@ -44,18 +44,21 @@ void take_a_step(control::Ledger& ledger, Books& books) {
       model::Sandbox& sandbox = books.sandboxes[id] = {.id = id, .state = kStates.at(pick(0, 3))};
       sandbox.placement.origin.size.memory_mib = pick(512, 4096);
       if (pick(0, 1) == 1) sandbox.saved = some_state();
-      return ledger.put_sandbox(sandbox);
+      ledger.put_sandbox(sandbox);
+      return;
     }
     case 1:
       books.memory_claims.erase(id);
       books.sandboxes.erase(id);
-      return ledger.remove_sandbox(id);
+      ledger.remove_sandbox(id);
+      return;
     case 2:
       return ledger.put_snapshot(
           books.snapshots.try_emplace(id, model::Snapshot{.id = id, .state = some_state()}).first->second);
     case 3:
       books.snapshots.erase(id);
-      return ledger.remove_snapshot(id);
+      ledger.remove_snapshot(id);
+      return;
     case 4:
       if (books.memory_claims.erase(id) == 0 && books.sandboxes.contains(id)) {
         const std::uint64_t mib = pick(512, 4096);

@@ -1,7 +1,8 @@
 #include <fcntl.h>
-#include <gtest/gtest.h>
 
 #include <random>
+
+#include <gtest/gtest.h>
 
 #include "link/bytes.h"
 #include "support.h"
@@ -48,14 +49,17 @@ class ServedVolume {
     return ask({{.op = Op::make, .node = in, .mode = type | 0644}, name}).attributes.node;
   }
 
-  std::uint64_t used() { return link::number_at<files::Space>(ask({{.op = Op::measure}}).data, 0).used_bytes; }
+  std::uint64_t used() {
+    return link::number_at<files::Space>(ask({{.op = Op::measure}}).data, 0).used_bytes;
+  }
 
   // All that a client can see.
   std::string describe(files::NodeId top = files::kRoot) {
     std::string text;
     const Outcome listed = ask({{.op = Op::list, .node = top, .count = 1000}});
     for (const auto& [file, name] : files::parse_entries(listed.data)) {
-      text += fmt::format("{} {} {:o} {} {} {} [", name, file.node, file.mode, file.uid, file.links, file.size);
+      text +=
+          fmt::format("{} {} {:o} {} {} {} [", name, file.node, file.mode, file.uid, file.links, file.size);
       text += (S_ISDIR(file.mode) ? describe(file.node) : "") + "]\n";
     }
     return text;
@@ -95,7 +99,8 @@ TEST(Volume, NoNameIsAPath) {
     EXPECT_EQ(volume.ask({{.op = Op::remove, .node = root}, name}).error, ENOENT) << name;
     EXPECT_EQ(volume.ask({{.op = Op::make, .node = root, .mode = S_IFREG}, name}).error, EINVAL) << name;
     EXPECT_EQ(volume.ask({{.op = Op::link, .node = file, .other = root}, name}).error, EINVAL) << name;
-    EXPECT_EQ(volume.ask({{.op = Op::rename, .node = root, .other = root}, "file", name}).error, EINVAL) << name;
+    EXPECT_EQ(volume.ask({{.op = Op::rename, .node = root, .other = root}, "file", name}).error, EINVAL)
+        << name;
   }
   EXPECT_EQ(volume.ask({{.op = Op::list, .node = volume.make(files::kRoot, "x")}}).error, ENOTDIR);
   EXPECT_EQ(volume.ask({{.op = Op::list, .node = 2}}).error, ESTALE) << "the folder of held files";
@@ -154,7 +159,8 @@ TEST(Volume, MakesEachChangeOnceWhereverItCrashes) {
 
 TEST(Volume, MakesAChangeThatACrashCameBefore) {
   ServedVolume volume;
-  const files::Request append{{.op = Op::append, .token = 7, .node = volume.make(files::kRoot, "log")}, "", "once"};
+  const files::Request append{
+      {.op = Op::append, .token = 7, .node = volume.make(files::kRoot, "log")}, "", "once"};
   volume.ask(append);
   volume.unfinish(0);
   fs::resize_file(volume.host("log"), 0);
@@ -202,7 +208,8 @@ void ask_at_random(ServedVolume& volume, std::mt19937_64& random, std::vector<fi
   const auto any = [&](const auto& choices) { return choices[random() % choices.size()]; };
   const std::array<std::string_view, 7> names{"a", "b", "c", "d", "..", "a/b", "../../../outside/secret"};
   const std::array<std::uint64_t, 6> offsets{0, 100, 70'000, ServedVolume::kSize, INT64_MAX, UINT64_MAX};
-  const std::array<std::uint32_t, 6> modes{S_IFDIR, S_IFDIR | 01777, S_IFREG, S_IFREG | 06777, S_IFLNK, S_IFBLK};
+  const std::array<std::uint32_t, 6> modes{S_IFDIR,         S_IFDIR | 01777, S_IFREG,
+                                           S_IFREG | 06777, S_IFLNK,         S_IFBLK};
   const std::array<Client, 3> clients{{{"one", false}, {"two", false}, {"reader", true}}};
   const Op op = random() % 4 == 0 ? Op::make : static_cast<Op>(1 + random() % static_cast<int>(Op::rename));
   const std::string filler(random() % 30'000, 'x');
@@ -212,7 +219,7 @@ void ask_at_random(ServedVolume& volume, std::mt19937_64& random, std::vector<fi
                           .other = any(nodes),
                           .offset = any(offsets),
                           .count = static_cast<std::uint32_t>(random()),
-                          .flags = static_cast<std::uint32_t>(random() & random()),
+                          .flags = static_cast<std::uint32_t>(random() & (random() >> 1)),
                           .mode = any(modes),
                           .uid = static_cast<std::uint32_t>(random())},
                          any(names),

@@ -84,7 +84,7 @@ def test_the_vmm_reaches_no_other_file_no_key_and_no_process(host):
     visible = {
         str(path.relative_to(root)) for name in ("dev", "etc", "run", "vm") for path in root.glob(name + "/*")
     }
-    allowed = {"dev/null", "etc/ld.so.cache", "vm/scratch", "vm/template"}
+    allowed = {"dev/null", "etc/ld.so.cache", "vm/scratch", "vm/template0"}
     if ENGINE != "qemu-emulated":
         allowed |= {"dev/kvm"}
     if ENGINE == "firecracker":
@@ -123,14 +123,14 @@ def test_the_vmm_cannot_alter_the_template(host):
     shared = {
         int(link.name): os.readlink(link)
         for link in Path(f"/proc/{pid}/fd").iterdir()
-        if os.readlink(link).startswith(("/memfd:memory", "/memfd:devices", "/vm/template", "/vm/memory"))
+        if os.readlink(link).startswith(("/memfd:memory", "/memfd:devices", "/vm/template0", "/vm/memory"))
     }
     memory = "/vm/memory" if ENGINE == "firecracker" else "/memfd:memory (deleted)"
-    assert {memory, "/vm/template"} <= set(shared.values())
+    assert {memory, "/vm/template0"} <= set(shared.values())
     with Inside(pid) as vmm:
-        assert vmm.call("open", "/vm/template", os.O_RDONLY) >= 0  # The control.
-        assert vmm.call("open", "/vm/template", os.O_RDWR) < 0
-        assert vmm.call("chmod", "/vm/template", 0o666) < 0
+        assert vmm.call("open", "/vm/template0", os.O_RDONLY) >= 0  # The control.
+        assert vmm.call("open", "/vm/template0", os.O_RDWR) < 0
+        assert vmm.call("chmod", "/vm/template0", 0o666) < 0
         for held in shared:
             reopened = vmm.call("open", f"/proc/self/fd/{held}", os.O_RDWR)
             for fd in (held, *([reopened] if reopened >= 0 else [])):

@@ -1,5 +1,7 @@
 #include "control/build/images.h"
 
+#include <fmt/format.h>
+
 #include "control/build/machine.h"
 #include "sys/files.h"
 
@@ -67,7 +69,7 @@ class Layering {
  private:
   // Of the lowest layers. The base template gives them their kernel.
   std::string key(const char* kind, std::size_t count) const {
-    return cache_key(kind, sys::encode(std::vector(layers_.begin(), std::next(layers_.begin(), count))) +
+    return cache_key(kind, fmt::to_string(fmt::join(std::span(layers_).first(count), " ")) +
                                work_.commons.node.workshop().digest_of(model::kBaseTemplate).value_or(""));
   }
 
