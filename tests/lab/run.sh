@@ -15,7 +15,7 @@ shift
 # The host's Debian release, so that the programs built here run there.
 packages=linux-image-6.12-cloud-amd64,initramfs-tools,qemu-system-x86,e2fsprogs,iproute2,procps,curl,kmod,mount
 packages+=,python3-pytest,python3-jsonschema,libarchive13,libspdlog1.10,libtomlplusplus3,libsqlite3-0,libseccomp2
-packages+=,nftables,openssl,libc-ares2,libldns3,libpsl5,libidn2-0
+packages+=,nftables,openssl,libc-ares2,libldns3,libpsl5,libidn2-0,libisal2,libwslay1
 system=$cache/lab/$(cat <(echo "$packages") "$here/init.sh" | sha256sum | cut -c1-16)
 
 make_system() {

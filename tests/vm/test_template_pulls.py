@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import os
 import secrets
 import shutil
@@ -28,7 +29,14 @@ BASIC = base64.b64encode(":".join(LOGIN.values()).encode()).decode()
 FRONT = "11.0.0.50"
 NOTE = layer({"note": "from the registry"})
 ENGINES = layer({"var/lib/docker": symlink("/tmp"), "var/lib/containerd/kept": "kept"})
-IMAGE = Image([busybox(), ENGINES, NOTE])
+
+
+@functools.cache
+def usual_image():
+    """Not at import, since the lab collects this file and has no busybox."""
+    return Image([busybox(), ENGINES, NOTE])
+
+
 SMALL = Image([NOTE])
 
 
@@ -100,7 +108,7 @@ def front(internet):
 @pytest.fixture(scope="module")
 def public(internet, tmp_path_factory):
     with contextlib.closing(Registry(tmp_path_factory.mktemp("public"), internet)) as made:
-        made.push("app:v1", Image([layer({"note": "for arm"})], "arm64"), IMAGE)
+        made.push("app:v1", Image([layer({"note": "for arm"})], "arm64"), usual_image())
         yield made
 
 
@@ -108,7 +116,7 @@ def public(internet, tmp_path_factory):
 def private(internet, tmp_path_factory):
     options = {"login": tuple(LOGIN.values()), "name": "private.test", "address": "11.0.0.41"}
     with contextlib.closing(Registry(tmp_path_factory.mktemp("private"), internet, **options)) as made:
-        made.push("app", IMAGE)
+        made.push("app", usual_image())
         yield made
 
 
@@ -183,7 +191,7 @@ def test_a_pull_takes_the_amd64_variant_and_is_logged(server, public):
 
 
 def test_name_rules_judge_each_request_of_a_pull(server, public):
-    reference = f"registry.test/app@{IMAGE.manifest.digest}"
+    reference = f"registry.test/app@{usual_image().manifest.digest}"
     assert "the egress policy denies it" in refusal(server, reference, ["a.test"])
     assert "the egress policy denies it" in refusal(server, reference, ["GET registry.test/v2/other"])
     build = pull(server, reference, ["GET registry.test"])
@@ -196,7 +204,7 @@ def test_a_login_serves_one_pull_and_is_kept_nowhere(server, private):
     pull(server, "private.test/app", **LOGIN)
     other = new_tenant(server)
     for client in server, other:
-        for reference in "private.test/app", f"private.test/app@{IMAGE.manifest.digest}":
+        for reference in "private.test/app", f"private.test/app@{usual_image().manifest.digest}":
             assert "it needs a login" in refusal(client, reference)
     for file in filter(Path.is_file, server.home.iterdir()):
         assert LOGIN["password"][-16:].encode() not in file.read_bytes()
@@ -208,7 +216,7 @@ def test_a_login_is_traded_for_a_token(server, front):
         return lambda page: (route if page.headers["Authorization"] == credential else challenge)(page)
 
     challenge = answer(401, {"WWW-Authenticate": 'Bearer realm="https://front.test/token"'})
-    reference = front.offer(IMAGE)
+    reference = front.offer(usual_image())
     front.routes = {path: only_with("Bearer earned", route) for path, route in front.routes.items()}
     front.routes["/token"] = only_with(f"Basic {BASIC}", answer(200, body=b'{"token": "earned"}'))
     assert "refused the login" in refusal(server, reference, username="me", password="wrong")
@@ -217,7 +225,7 @@ def test_a_login_is_traded_for_a_token(server, front):
 
 def test_a_manifest_alone_gets_nothing_from_anothers_cache(server, private, front):
     pull(server, "private.test/app", **LOGIN)
-    assert "cannot pull" in refusal(new_tenant(server), front.offer(IMAGE, layer=answer(404)))
+    assert "cannot pull" in refusal(new_tenant(server), front.offer(usual_image(), layer=answer(404)))
 
 
 def test_a_password_that_the_registry_repeats_is_masked(server, front):
@@ -257,7 +265,7 @@ def test_a_registry_sends_skopeo_to_no_private_address(server, internet, front, 
 
 
 def test_a_reference_names_no_file_or_other_transport(server, internet, tmp_path):
-    layout = IMAGE.write_layout(tmp_path / "layout")
+    layout = usual_image().write_layout(tmp_path / "layout")
     with internet.world.wiretap() as packets:
         for reference in (
             str(layout),
