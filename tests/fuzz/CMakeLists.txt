@@ -5,7 +5,7 @@ foreach(source IN LISTS sources)
   add_executable(fuzz-${name} EXCLUDE_FROM_ALL ${source})
   set_target_properties(fuzz-${name} PROPERTIES UNITY_BUILD OFF)
   target_link_libraries(fuzz-${name} PRIVATE paddock_api paddock_egress paddock_engine paddock_snapshot
-                                            paddock_volume paddock_link paddock_image)
+                                            paddock_volume paddock_link paddock_image paddock_node)
   target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
   paddock_sanitize(fuzz-${name})
   add_dependencies(fuzzers fuzz-${name})
