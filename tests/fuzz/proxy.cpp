@@ -84,7 +84,9 @@ void require_one_response(std::string_view bytes, bool is_head) {
   parser.get().body().size = body.size();
   while (!parser.is_done() && !bytes.empty() && !error)
     bytes.remove_prefix(parser.put(boost::asio::buffer(bytes), error));
-  if (error || !bytes.empty()) std::abort();
+  // Beast takes the line end after a chunk only together with the next chunk's size.
+  const bool is_cut_after_chunk = error == beast::http::error::need_more && bytes == "\r\n";
+  if (!is_cut_after_chunk && (error || !bytes.empty())) std::abort();
 }
 
 Task<> ask(Loop& loop, std::string request, std::shared_ptr<sys::Duplex> guest) {
