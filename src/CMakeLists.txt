@@ -28,11 +28,13 @@ paddock_layer(guest USES link model sys LINKS ${FUSE_STATIC} WITHOUT guest/main.
 paddock_layer(node USES engine egress snapshot image volume blob jail link model sys)
 paddock_layer(control USES store model sys)
 paddock_layer(api USES control store http model sys)
-# MCP is a translation unit of its own, so that the largest folder builds on two cores.
+# MCP and E2B are translation units of their own, so that the largest folder builds on two cores.
 get_target_property(api_sources paddock_api SOURCES)
 file(GLOB mcp_sources api/mcp/*.cpp)
+file(GLOB_RECURSE e2b_sources api/e2b/*.cpp)
 set_source_files_properties(${api_sources} PROPERTIES UNITY_GROUP routes)
 set_source_files_properties(${mcp_sources} PROPERTIES UNITY_GROUP mcp)
+set_source_files_properties(${e2b_sources} PROPERTIES UNITY_GROUP e2b)
 set_target_properties(paddock_api PROPERTIES UNITY_BUILD_MODE GROUP)
 target_compile_definitions(paddock_api PRIVATE PADDOCK_VERSION="${PROJECT_VERSION}")
 paddock_layer(cli USES api control node engine egress image volume jail store http model sys

@@ -75,9 +75,15 @@ Task<int> execute(Context& context, Env /*options*/) {
   const auto export_line = [](const char* name, const std::string& value) {
     return fmt::format("export {}={}\n", name, shell_word(value));
   };
-  print(export_line("PADDOCK_URL", server.url) + export_line("PADDOCK_API_KEY", server.api_key) +
-        export_line("SPACE_API_URL", server.url) + export_line("SPACE_DATA_PLANE_URL", server.url) +
-        export_line("SPACE_API_TOKEN", server.api_key));
+  const std::string url = server.url.substr(0, server.url.find_last_not_of('/') + 1);
+  std::string lines;
+  for (const char* name : {"PADDOCK_URL", "SPACE_API_URL", "SPACE_DATA_PLANE_URL", "E2B_API_URL",
+                           "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL"})
+    lines += export_line(name, url);
+  for (const char* name : {"PADDOCK_API_KEY", "SPACE_API_TOKEN", "E2B_API_KEY"})
+    lines += export_line(name, server.api_key);
+  // The server names the domain of ports itself. This one keeps anything else from going to E2B's.
+  print(lines + export_line("E2B_DOMAIN", "localhost"));
   co_return 0;
 }
 

@@ -33,7 +33,8 @@ Stack::Stack(Loop& loop, const Config& config, Platform& platform)
       services_(loop, platform.workers, store_, node_, config.control),
       api_(services_),
       mcp_(loop, services_, api_),
-      ingress_(services_, mcp_),
+      e2b_(services_, mcp_),
+      ingress_(services_, e2b_),
       http_(loop, ingress_) {}
 
 Task<> Stack::start(std::string api_key) {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <thread>
 
+#include "api/e2b/api.h"
 #include "api/ingress/ingress.h"
 #include "api/mcp/endpoint.h"
 #include "api/native/api.h"
@@ -54,6 +55,7 @@ class Stack {
   control::Services services_;
   api::native::Api api_;
   api::mcp::Endpoint mcp_;
+  api::e2b::Api e2b_;
   api::ingress::Ingress ingress_;
   http::Server http_;
   bool has_started_ = false;

@@ -61,6 +61,7 @@ void mark_ended(model::Operation& operation, model::OperationState state, store:
 }
 
 Task<std::string> Operations::once(const model::IdempotencyKey& key, Task<std::string> begin) {
+  if (key.key.empty()) co_return co_await std::move(begin);
   const auto guard = co_await key_locks_.lock(fmt::format("{}\n{}\n{}", key.tenant, key.scope, key.key),
                                               after(kLockPatience));
   const std::optional<std::string> earlier = co_await earlier_result(store_, key);
@@ -70,12 +71,18 @@ Task<std::string> Operations::once(const model::IdempotencyKey& key, Task<std::s
 
 Task<OperationStatus> Operations::answer_once(const model::IdempotencyKey& key, Task<std::string> begin) {
   const std::string operation_id = co_await once(key, std::move(begin));
-  if (const auto found = running_.find(operation_id); found != running_.end()) {
+  co_return co_await wait(key.tenant, operation_id, after(kAnswerPatience));
+}
+
+Task<OperationStatus> Operations::wait(const std::string& tenant, const std::string& operation_id,
+                                       Deadline deadline) {
+  if (const auto found = running_.find(operation_id);
+      found != running_.end() && found->second->operation.tenant == tenant) {
     const std::shared_ptr<Running> running = found->second;
-    const bool finished = co_await running->finished.wait(after(kAnswerPatience));
+    const bool finished = co_await running->finished.wait(deadline);
     if (finished) co_return OperationStatus{running->operation, "", running->guest_time};
   }
-  co_return co_await get(key.tenant, operation_id);
+  co_return co_await get(tenant, operation_id);
 }
 
 Task<OperationStatus> Operations::get(const std::string& tenant, const std::string& operation_id) {

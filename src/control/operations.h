@@ -44,6 +44,8 @@ class Operations {
   // The same for what returns an operation's id. It waits a moment for that to finish, which it mostly does.
   Task<OperationStatus> answer_once(const model::IdempotencyKey& key, Task<std::string> begin);
   Task<OperationStatus> get(const std::string& tenant, const std::string& operation_id);
+  // The same, once it has finished or the deadline has passed.
+  Task<OperationStatus> wait(const std::string& tenant, const std::string& operation_id, Deadline deadline);
 
   // A tracked operation is unfinished to clients, even if its success has been recorded in advance.
   std::shared_ptr<Running> track(const model::Operation& operation);

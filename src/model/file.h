@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,6 +16,21 @@ namespace paddock::model {
 enum class FileType : std::uint8_t { file, directory, symlink, other };
 BOOST_DESCRIBE_ENUM(FileType, file, directory, symlink, other)
 
+// Extended attributes, by their names less "user.".
+using FileAttributes = std::map<std::string, std::string>;
+
+// What takes more than a `stat` to find out.
+struct FileDetails {
+  std::string owner;
+  std::string group;
+  FileAttributes attributes;
+  // For a link that leads somewhere: where, with every link on the way resolved, and what is there.
+  std::optional<std::string> final_path;
+  FileType final_type = FileType::other;
+  std::uint32_t final_mode = 0;
+};
+BOOST_DESCRIBE_STRUCT(FileDetails, (), (owner, group, attributes, final_path, final_type, final_mode))
+
 struct FileInfo {
   std::string path;
   FileType file_type = FileType::file;
@@ -25,10 +41,11 @@ struct FileInfo {
   std::uint32_t owner_gid = 0;
   std::optional<std::string> symlink_target;
   std::uint64_t link_count = 0;
+  std::optional<FileDetails> details;
 };
 BOOST_DESCRIBE_STRUCT(FileInfo, (),
                       (path, file_type, size_bytes, mode, modified_at, owner_uid, owner_gid, symlink_target,
-                       link_count))
+                       link_count, details))
 
 // `read` and `pack` give bytes, and `write` and `unpack` take them. A tree is a tar archive of a folder's
 // content.
@@ -68,10 +85,17 @@ struct FileRequest {
   bool recursive = false;
   std::vector<FilePart> batch;  // In place of `path`.
   std::optional<Once> once;
+  // No permission is checked. The user only gives paths their home, and owns what is made or written.
+  bool privileged = false;
+  // The result describes what was listed, made, written or renamed, with its details.
+  bool detailed = false;
+  // A written file gets these, in place of those that it had under the prefix.
+  std::optional<std::string> attribute_prefix;
+  FileAttributes attributes;
 };
 BOOST_DESCRIBE_STRUCT(FileRequest, (),
                       (verb, path, user, new_path, depth, offset, length, mode, follow, append, parents,
-                       recursive, batch, once))
+                       recursive, batch, once, privileged, detailed, attribute_prefix, attributes))
 
 struct FileResult {
   std::vector<FileInfo> entries;
@@ -96,8 +120,10 @@ struct WatchRequest {
   std::string path;
   bool recursive = false;
   std::optional<std::string> user;
+  bool privileged = false;
+  bool local_only = false;  // Refuses a filesystem that others can change unseen, such as a volume.
 };
-BOOST_DESCRIBE_STRUCT(WatchRequest, (), (path, recursive, user))
+BOOST_DESCRIBE_STRUCT(WatchRequest, (), (path, recursive, user, privileged, local_only))
 
 enum class ChangeVerb : std::uint8_t { enable, disable, report };
 BOOST_DESCRIBE_ENUM(ChangeVerb, enable, disable, report)

@@ -46,6 +46,9 @@ void validate(const IdlePolicy& policy) {
   require_of_idle_policy(policy.stages.size() <= kMaxStages, "may have at most 100 stages");
   require_of_idle_policy(policy.max_guest_extension_ms.value_or(0) <= kLongestIdleMs,
                          "may wait at most 4294967295 seconds");
+  if (policy.lease && (policy.lease->length_ms <= 0 || policy.lease->length_ms > kLongestIdleMs))
+    throw Error(ErrorKind::invalid, "a timeout must be from 1 to 4294967295 seconds")
+        .with("field", "timeout");
   std::map<IdleClock, IdleStage> latest;
   for (const IdleStage& stage : policy.stages) {
     const IdleStage before = std::exchange(latest[stage.clock], stage);
@@ -53,6 +56,16 @@ void validate(const IdlePolicy& policy) {
     require_of_idle_policy(stage.after_ms > before.after_ms, "needs each condition set's `at` to rise");
     require_of_idle_policy(stage.action >= before.action, "may have no action milder than the one before it");
   }
+}
+
+std::optional<Time> lease_end(const IdlePolicy& policy, SandboxState state) {
+  const bool is_put_away = state == SandboxState::suspended || state == SandboxState::stopped;
+  if (!policy.lease || is_put_away || policy.lease->action <= action_behind(state)) return std::nullopt;
+  return policy.lease->ends_at;
+}
+
+void renew_lease(IdlePolicy& policy, Time now, std::int64_t at_least_ms) {
+  if (policy.lease) policy.lease->ends_at = now + std::max(policy.lease->length_ms, at_least_ms) * 1ms;
 }
 
 std::optional<DueStage> next_stage(const IdlePolicy& policy, const Activity& activity, SandboxState state,

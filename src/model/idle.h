@@ -19,17 +19,28 @@ struct IdleStage {
 };
 BOOST_DESCRIBE_STRUCT(IdleStage, (), (clock, after_ms, action))
 
+// An end that no activity puts off. It begins anew whenever the sandbox is made to run.
+struct Lease {
+  std::int64_t length_ms = 0;
+  IdleAction action = IdleAction::remove;  // Or `suspend`.
+  bool keeps_memory = true;                // In a suspend.
+  Time ends_at;
+};
+BOOST_DESCRIBE_STRUCT(Lease, (), (length_ms, action, keeps_memory, ends_at))
+
 struct IdlePolicy {
   bool wake_on_access = false;  // A command is an access too.
   bool wake_on_command = false;
   std::vector<IdleStage> stages{{IdleClock::access_idle, 6 * 3'600'000L, IdleAction::suspend}};
   // How long after the last access the guest's own work still counts.
   std::optional<std::int64_t> max_guest_extension_ms;
+  std::optional<Lease> lease;
 
   // The one stage, if this is no more than a timeout that suspends or deletes.
   const IdleStage* as_timeout() const;
 };
-BOOST_DESCRIBE_STRUCT(IdlePolicy, (), (wake_on_access, wake_on_command, stages, max_guest_extension_ms))
+BOOST_DESCRIBE_STRUCT(IdlePolicy, (),
+                      (wake_on_access, wake_on_command, stages, max_guest_extension_ms, lease))
 
 // When each last happened.
 struct Activity {
@@ -47,6 +58,10 @@ struct DueStage {
 };
 
 void validate(const IdlePolicy& policy);
+
+// When its lease ends, if that would change a sandbox in `state`. One that is put away has no end.
+std::optional<Time> lease_end(const IdlePolicy& policy, SandboxState state);
+void renew_lease(IdlePolicy& policy, Time now, std::int64_t at_least_ms = 0);
 
 // Of the stages that would change a sandbox in `state`, the harshest that is due by `now`, or else the next.
 std::optional<DueStage> next_stage(const IdlePolicy& policy, const Activity& activity, SandboxState state,

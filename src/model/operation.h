@@ -30,8 +30,10 @@ struct Order {
   bool stays_stopped = false;           // After a rollback.
   std::optional<ForkOrder> fork;
   std::optional<SnapshotSchedule> schedule;
+  std::optional<std::int64_t> lease_ms;  // After a wake, in place of the lease's own length.
 };
-BOOST_DESCRIBE_STRUCT(Order, (), (with_memory, standalone, label, snapshot, stays_stopped, fork, schedule))
+BOOST_DESCRIBE_STRUCT(Order, (),
+                      (with_memory, standalone, label, snapshot, stays_stopped, fork, schedule, lease_ms))
 
 // An `Error`, kept.
 struct Problem {

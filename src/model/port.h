@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "sys/json.h"
 
@@ -10,7 +11,18 @@ namespace paddock::model {
 enum class Visibility : std::uint8_t { by_link, to_anyone, to_nobody };
 BOOST_DESCRIBE_ENUM(Visibility, by_link, to_anyone, to_nobody)
 
-// Who reaches a guest's port through the ingress. A port with no record has these defaults.
+constexpr std::string_view kPortVariable = "${PORT}";
+
+// How the ingress treats all of a sandbox's ports.
+struct IngressPolicy {
+  bool is_public = false;  // But for those that have an `Exposure`.
+  // The Host that the guest sees, as development servers insist on this one. Empty: the client's.
+  std::string host = "localhost:${PORT}";
+  std::vector<std::uint16_t> tls_ports;  // The guest speaks TLS there, under any certificate.
+};
+BOOST_DESCRIBE_STRUCT(IngressPolicy, (), (is_public, host, tls_ports))
+
+// Who reaches a guest's port through the ingress.
 struct Exposure {
   std::string sandbox_id;
   std::uint16_t port = 0;

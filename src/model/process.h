@@ -24,12 +24,18 @@ struct TerminalSize {
 };
 BOOST_DESCRIBE_STRUCT(TerminalSize, (), (cols, rows))
 
+// With `process`, its children are let be, and are no longer waited for once it has ended.
+enum class SignalTarget : std::uint8_t { group, tree, process };
+BOOST_DESCRIBE_ENUM(SignalTarget, group, tree, process)
+
 struct Command {
   std::vector<std::string> argv;
   std::optional<std::string> cwd;   // Default: the template's, or else the user's home.
   std::optional<std::string> user;  // Default: the template's user.
   Environment env;
   std::optional<std::int64_t> timeout_ms;
+  SignalTarget timeout_target = SignalTarget::tree;
+  std::optional<std::string> tag;  // A name of the user's choice.
   bool open_stdin = false;
   bool has_socket_stdin = false;  // Makes that true if it is started over WebSocket.
   // Whether the command lasts until every holder of its stdout and stderr has let go.
@@ -37,8 +43,8 @@ struct Command {
   std::optional<TerminalSize> terminal;  // In place of pipes. All its output is stdout.
 };
 BOOST_DESCRIBE_STRUCT(Command, (),
-                      (argv, cwd, user, env, timeout_ms, open_stdin, has_socket_stdin, wait_for_pipes,
-                       terminal))
+                      (argv, cwd, user, env, timeout_ms, timeout_target, tag, open_stdin, has_socket_stdin,
+                       wait_for_pipes, terminal))
 
 enum class ExitStatus : std::uint8_t { exited, signaled, timed_out };
 BOOST_DESCRIBE_ENUM(ExitStatus, exited, signaled, timed_out)
@@ -64,9 +70,15 @@ struct ProcessInfo {
   std::vector<std::string> argv;
   std::optional<std::string> cwd;
   std::optional<std::string> user;
+  Environment env;  // The command's own.
+  std::optional<std::string> tag;
   std::optional<ProcessExit> exit;
 };
-BOOST_DESCRIBE_STRUCT(ProcessInfo, (), (id, pid, argv, cwd, user, exit))
+BOOST_DESCRIBE_STRUCT(ProcessInfo, (), (id, pid, argv, cwd, user, env, tag, exit))
+
+// In place of a process's id, these and a pid or a tag name the latest that has it.
+constexpr std::string_view kByPid = "pid:";
+constexpr std::string_view kByTag = "tag:";
 
 // Running processes in the order of their ids.
 struct ProcessQuery {
@@ -85,11 +97,9 @@ struct AttachRequest {
   std::string process_id;
   std::optional<Command> start;  // Ignored if the process is known already.
   std::uint64_t after_seq = 0;
+  bool from_now = false;  // In place of that: nothing that it has already written.
 };
-BOOST_DESCRIBE_STRUCT(AttachRequest, (), (process_id, start, after_seq))
-
-enum class SignalTarget : std::uint8_t { group, tree };
-BOOST_DESCRIBE_ENUM(SignalTarget, group, tree)
+BOOST_DESCRIBE_STRUCT(AttachRequest, (), (process_id, start, after_seq, from_now))
 
 struct SignalRequest {
   std::string process_id;

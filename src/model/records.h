@@ -48,7 +48,7 @@ struct Session {
 struct IdempotencyKey {
   std::string tenant;
   std::string scope;  // The kind of request.
-  std::string key;
+  std::string key;    // Empty for a request that is like no other.
   std::string fingerprint;
 };
 

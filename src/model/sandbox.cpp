@@ -1,5 +1,8 @@
 #include "model/sandbox.h"
 
+#include "sys/ids.h"
+#include "sys/text.h"
+
 namespace paddock::model {
 
 namespace {
@@ -22,6 +25,19 @@ std::string_view remedy_for(SandboxState state) {
 }
 
 }  // namespace
+
+std::string compact_id(std::string sandbox_id) {
+  std::erase_if(sandbox_id, [](char c) { return c == '_' || c == '-'; });
+  return sandbox_id;
+}
+
+std::optional<std::string> parse_sandbox_id(std::string_view text) {
+  if (!text.starts_with("sbx")) return std::nullopt;
+  const std::string rest = sys::to_lower(text.substr(3));
+  if (sys::is_id(rest, "_") || sys::is_id(rest, "-")) return "sbx_" + rest.substr(1);
+  const std::optional<std::string> bytes = rest.size() == 32 ? sys::from_hex(rest) : std::nullopt;
+  return bytes ? std::optional("sbx_" + sys::format_uuid(*bytes)) : std::nullopt;
+}
 
 Needs needs_of(const Sandbox& sandbox) {
   return gather_needs(sandbox.tenant, sandbox.saved ? &*sandbox.saved : nullptr, &sandbox.placement.origin);

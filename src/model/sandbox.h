@@ -8,6 +8,7 @@
 
 #include "model/idle.h"
 #include "model/network.h"
+#include "model/port.h"
 #include "model/snapshot.h"
 #include "model/storage.h"
 #include "model/volume.h"
@@ -30,13 +31,16 @@ struct SandboxRequest {
   Resources resources;
   NetworkPolicy network;
   IdlePolicy idle;
+  IngressPolicy ingress;
   std::vector<VolumeMount> mounts;
+  std::optional<std::string> id_variable;  // Commands find its compact id in this.
+  std::vector<std::string> token_holders;  // The ids of the keys that have been given its tokens.
   std::optional<std::string> snapshot_id;  // To begin from, in place of the template.
   bool with_memory = true;                 // Of that snapshot.
 };
 BOOST_DESCRIBE_STRUCT(SandboxRequest, (),
-                      (template_ref, name, env, metadata, resources, network, idle, mounts, snapshot_id,
-                       with_memory))
+                      (template_ref, name, env, metadata, resources, network, idle, ingress, mounts,
+                       id_variable, token_holders, snapshot_id, with_memory))
 
 // Why an operation was begun.
 enum class Cause : std::uint8_t { requested, idle, access, schedule, expiry };
@@ -101,6 +105,11 @@ struct Sandbox {
 BOOST_DESCRIBE_STRUCT(Sandbox, (),
                       (id, tenant, request, size, state, failure, stop, placement, saved, schedule, parent_id,
                        activity, created_at, updated_at))
+
+// An id is "sbx_" and a UUID. Where only letters and digits may stand, it is written without the rest.
+std::string compact_id(std::string sandbox_id);
+// From either of those, or from the form for host names, with "sbx-".
+std::optional<std::string> parse_sandbox_id(std::string_view text);
 
 Needs needs_of(const Sandbox& sandbox);
 Needs needs_of(const Snapshot& snapshot);

@@ -10,6 +10,7 @@ namespace paddock::model {
 struct GuestStats {
   std::uint64_t memory_max = 0;
   std::uint64_t memory_current = 0;
+  std::uint64_t memory_cache = 0;
   std::uint64_t disk_max = 0;
   std::uint64_t disk_current = 0;
   std::uint64_t pids_max = 0;
@@ -21,8 +22,8 @@ struct GuestStats {
   std::uint64_t tcp_total_connections = 0;
 };
 BOOST_DESCRIBE_STRUCT(GuestStats, (),
-                      (memory_max, memory_current, disk_max, disk_current, pids_max, pids_current,
-                       cpu_usage_usec, network_tx_bytes, network_rx_bytes, tcp_active_connections,
-                       tcp_total_connections))
+                      (memory_max, memory_current, memory_cache, disk_max, disk_current, pids_max,
+                       pids_current, cpu_usage_usec, network_tx_bytes, network_rx_bytes,
+                       tcp_active_connections, tcp_total_connections))
 
 }  // namespace paddock::model

@@ -112,6 +112,7 @@ Task<> Resident::identify(bool connections_are_lost) {
   identity.sandbox_id = record_.id;
   identity.hostname = "sbx-" + record_.id.substr(record_.id.rfind('-') + 1);
   identity.env = model::placeholders_of(request.network);
+  if (request.id_variable) identity.env[*request.id_variable] = model::compact_id(record_.id);
   identity.env.insert(request.env.begin(), request.env.end());
   identity.has_network = !request.network.rules.empty();
   if (identity.has_network) identity.authority = services_.gateways.authority_pem();

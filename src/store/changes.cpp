@@ -79,6 +79,7 @@ Changes& Changes::keep_newest_rolling(const model::Sandbox& sandbox, std::int64_
 }
 
 Changes& Changes::remember(const model::IdempotencyKey& key, const std::string& result_id, Time now) {
+  if (key.key.empty()) return *this;
   return append(
       {.sql = "INSERT INTO idempotency_keys VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (tenant, scope, key) "
               "DO UPDATE SET fingerprint = $4, result_id = $5, expires_at = $6 "

@@ -15,7 +15,7 @@ std::string without_ellipsis(std::string_view path) {
 
 TEST(OpenApi, DocumentsExactlyTheRoutesAndTheirCredentials) {
   std::set<std::string> served;
-  for (const api::native::Route& route : api::native::routes()) {
+  for (const api::Route& route : api::native::routes()) {
     constexpr std::array kSecurity{"[]", R"([{"apiKey":[]}])", R"([{"attachToken":[]}])"};
     // One that takes any method is documented once, as GET.
     served.insert(fmt::format("{} {} {}", route.method == "*" ? "GET" : route.method,

@@ -3,6 +3,7 @@
 set -euo pipefail
 
 folder=${1:?usage: fetch_vite.sh FOLDER}
+tests=$(dirname "$(readlink -f "$0")")/..
 
 # Vite and all that it needs on Linux, pinned.
 packages=(
@@ -18,18 +19,7 @@ rm -rf "$folder"
 mkdir -p "$folder/work" "$folder/app"
 cd "$folder/work"
 
-# Older versions of Node make npm leave out Vite's native parts.
-if command -v npm >/dev/null && [[ $(node -p 'process.versions.node.localeCompare("20.19", "en", {numeric: true})') == 1 ]]; then
-  npm=(npm)
-else
-  # Debian 13's stands in for /usr, for this one command. /etc and the home folder stay, with npm's settings.
-  mkdir debian
-  mmdebstrap --quiet --mode=unshare --variant=extract --format=tar --include=base-files,npm trixie - | tar -x -C debian ./usr
-  export NODE_EXTRA_CA_CERTS=${NODE_EXTRA_CA_CERTS:-/etc/ssl/certs/ca-certificates.crt}
-  npm=(unshare --mount --map-root-user sh -c 'mount --bind debian/usr /usr && exec /usr/bin/node /usr/bin/npm "$@"' sh)
-fi
-
-"${npm[@]}" install --prefix "$PWD" --no-save --ignore-scripts --no-audit --no-fund --loglevel=error "${packages[@]}"
+"$tests/npm.sh" "$(dirname "$folder")/npm" install --prefix "$PWD" --no-save "${packages[@]}"
 cp -r node_modules/create-vite/template-vanilla/. ../app
 mv node_modules ../app
 cd ..

@@ -17,7 +17,7 @@ import time
 
 import pytest
 
-from conftest import NO_POOL
+from server_fixtures import NO_POOL
 from harness import FULL_SIZE, PATIENCE, Home, proc_status, wait_until
 from terminals import Terminal
 

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from conftest import NO_POOL
+from server_fixtures import NO_POOL
 from harness import PADDOCK, ROOT
 from terminals import Terminal
 

@@ -12,7 +12,7 @@ import urllib.parse
 
 import pytest
 
-from conftest import NO_POOL
+from server_fixtures import NO_POOL
 from guest_ports import DIGEST, ECHO, FLOOD, UNUSED, WEB, Site, start_servers
 from harness import PATIENCE, Home
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from conftest import NO_POOL
+from server_fixtures import NO_POOL
 from harness import MB, PATIENCE, Server, is_alive, vmm_pid, wait_until
 from real_servers import PROGRAMS
 from registries import TAR, Blob, Image, Registry, busybox, entry, folder, layer, symlink

@@ -6,7 +6,7 @@ import termios
 
 import pytest
 
-from conftest import NO_POOL
+from server_fixtures import NO_POOL
 from harness import wait_until
 from terminals import Terminal
 

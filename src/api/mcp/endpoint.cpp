@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "api/access.h"
 #include "api/mcp/grant_headers.h"
-#include "api/native/access.h"
 #include "api/native/errors.h"
 #include "sys/ids.h"
 #include "sys/socket.h"
@@ -18,7 +18,7 @@ namespace {
 constexpr std::size_t kBytesOfACall = 512 * kKiB;
 constexpr std::size_t kCopiesOfAMessage = 4;
 
-Task<http::Response> read_message(const native::Call& call) {
+Task<http::Response> read_message(const Call& call) {
   if (!call.request.headers.lists("content-type", "application/json"))
     throw Error(ErrorKind::wrong_media_type, "the body needs `Content-Type: application/json`");
   http::Response carrier;
@@ -27,8 +27,7 @@ Task<http::Response> read_message(const native::Call& call) {
 }
 
 // Any key may ask. What a tool may do is decided by the routes that it uses.
-constexpr native::Route kRoute{"POST", "/mcp", native::Credential::api_key, read_message,
-                               model::Role::viewer};
+constexpr Route kRoute{"POST", "/mcp", Credential::api_key, read_message, model::Role::viewer};
 
 // With the native API's status and headers.
 http::Response refusal_of(const Error& error) {
@@ -90,7 +89,7 @@ Task<http::Response> Endpoint::handle(http::Request& request) {
 }
 
 Task<http::Response> Endpoint::admit_and_answer(http::Request& request) {
-  native::Call call{.services = services_, .request = request, .route = kRoute.path};
+  Call call{.services = services_, .request = request, .route = kRoute.path};
   http::Response response;
   try {
     const std::optional<std::string_view> origin = request.headers.find("origin");
@@ -98,13 +97,13 @@ Task<http::Response> Endpoint::admit_and_answer(http::Request& request) {
       throw Error(ErrorKind::forbidden, "pages from {} may not use this server", sys::quote(*origin));
     if (request.method != "POST")
       co_return refusal_of(Error(ErrorKind::wrong_method, "/mcp takes POST: it keeps no stream or session"));
-    const http::Response carrier = co_await native::answer_with_key(kRoute, call);
+    const http::Response carrier = co_await answer_with_key(kRoute, call, call.bearer_key());
     response = answer(request, call.caller, std::string(call.bearer_token().value()), carrier.body);
   } catch (const Error& error) {
     response = refusal_of(error);
   }
   const std::string request_id = sys::make_id("req_");
-  native::audit_request(kRoute, call, response, request_id);
+  audit_request(kRoute, call, response, request_id);
   response.headers.add("x-request-id", request_id);
   co_return response;
 }
@@ -113,7 +112,7 @@ http::Response Endpoint::answer(const http::Request& request, const control::Cal
                                 std::string api_key, std::string_view text) {
   const GrantHeaders grant(request.headers);
   Message message = Message::parse(text);
-  if (message.fault) return native::json_response(400, *message.fault);
+  if (message.fault) return json_response(400, *message.fault);
   // A session is only a name, which tells whose request a cancellation means.
   const std::string session(request.headers.find("mcp-session-id").value_or(""));
   const std::string client = caller.key_id + "\n" + session;
@@ -121,10 +120,9 @@ http::Response Endpoint::answer(const http::Request& request, const control::Cal
     if (!session.empty()) calls_.cancel(client, message.cancelled_id());
     return {.status = 202};
   }
-  if (const auto mismatch = check_headers(request.headers, message))
-    return native::json_response(400, *mismatch);
+  if (const auto mismatch = check_headers(request.headers, message)) return json_response(400, *mismatch);
   if (const auto ready = answer_at_once(message)) {
-    http::Response response = native::json_response(status_of(message, *ready), *ready);
+    http::Response response = json_response(status_of(message, *ready), *ready);
     if (message.method == "initialize") response.headers.add("mcp-session-id", sys::random_hex(16));
     return response;
   }

@@ -5,9 +5,9 @@
 #include "api/native/event_stream.h"
 #include "api/native/guest_routes.h"
 #include "api/native/idle_policy.h"
-#include "api/native/paging.h"
 #include "api/native/session_routes.h"
 #include "api/native/views.h"
+#include "api/paging.h"
 #include "http/sse.h"
 #include "sys/text.h"
 

@@ -90,12 +90,4 @@ const char* code_of(ErrorKind kind) { return mapping_of(kind).code; }
 
 json::object error_frame(const Error& error) { return describe(error, "backend_stream_error", false); }
 
-http::Response json_response(int status, const json::value& body) {
-  http::Response response;
-  response.status = status;
-  response.headers.add("content-type", "application/json");
-  response.body = json::serialize(body);
-  return response;
-}
-
 }  // namespace paddock::api::native

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "http/message.h"
-#include "sys/json.h"
+#include "api/call.h"
 
 // SPACE's three forms of an error.
 namespace paddock::api::native {
@@ -12,7 +11,5 @@ http::Response data_plane_error(const Error& error);
 json::object error_frame(const Error& error);
 
 const char* code_of(ErrorKind kind);
-
-http::Response json_response(int status, const json::value& body);
 
 }  // namespace paddock::api::native

@@ -1,8 +1,8 @@
 #include "api/native/errors.h"
 #include "api/native/event_stream.h"
-#include "api/native/paging.h"
 #include "api/native/routes.h"
 #include "api/native/views.h"
+#include "api/paging.h"
 #include "http/sse.h"
 
 // The events of an operation, and of a sandbox.

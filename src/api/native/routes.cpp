@@ -75,14 +75,9 @@ std::span<const Route> routes() {
       {"GET", "/openapi.json", none, get_openapi},
       {"GET", "/openapi-full.json", api_key, get_openapi},
   });
-  static const std::vector<Route> all = [] {
-    std::vector<Route> joined;
-    for (const std::span<const Route> part :
-         {std::span<const Route>(kRoutes), tenant_routes(), guest_routes(), volume_routes(),
-          template_routes(), build_routes(), pool_routes()})
-      joined.insert(joined.end(), part.begin(), part.end());
-    return joined;
-  }();
+  static const std::vector<Route> all =
+      join_routes({kRoutes, tenant_routes(), guest_routes(), volume_routes(), template_routes(),
+                   build_routes(), pool_routes()});
   return all;
 }
 

@@ -1,23 +1,8 @@
 #pragma once
 
-#include <span>
-#include <string_view>
-
-#include "api/native/call.h"
-#include "model/tenant.h"
+#include "api/route.h"
 
 namespace paddock::api::native {
-
-enum class Credential : std::uint8_t { none, api_key, attach_token };
-
-struct Route {
-  std::string_view method;  // "*" takes any.
-  std::string_view path;
-  Credential credential;
-  Task<http::Response> (*handle)(const Call&);
-  std::optional<model::Role>
-      role{};  // The least that a key needs. Unset: viewer to GET, and otherwise member.
-};
 
 // Exactly the operations of the OpenAPI document.
 std::span<const Route> routes();

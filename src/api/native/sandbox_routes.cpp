@@ -1,10 +1,10 @@
 #include "api/native/errors.h"
 #include "api/native/idle_policy.h"
 #include "api/native/network_policy.h"
-#include "api/native/paging.h"
 #include "api/native/routes.h"
 #include "api/native/views.h"
 #include "api/native/volume_routes.h"
+#include "api/paging.h"
 #include "sys/ids.h"
 #include "sys/text.h"
 

@@ -1,7 +1,7 @@
 #include "api/native/errors.h"
-#include "api/native/paging.h"
 #include "api/native/routes.h"
 #include "api/native/views.h"
+#include "api/paging.h"
 
 namespace paddock::api::native {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/native/call.h"
+#include "api/call.h"
 
 namespace paddock::api::native {
 

@@ -2,8 +2,8 @@
 
 #include "api/native/errors.h"
 #include "api/native/idle_policy.h"
-#include "api/native/paging.h"
 #include "api/native/views.h"
+#include "api/paging.h"
 
 namespace paddock::api::native {
 namespace {

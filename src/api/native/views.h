@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/native/paging.h"
+#include "api/paging.h"
 
 // Records, as SPACE's API shows them.
 namespace paddock::api::native {

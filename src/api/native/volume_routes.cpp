@@ -1,8 +1,8 @@
 #include "api/native/volume_routes.h"
 
 #include "api/native/errors.h"
-#include "api/native/paging.h"
 #include "api/native/views.h"
+#include "api/paging.h"
 #include "sys/ids.h"
 #include "sys/text.h"
 

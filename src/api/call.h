@@ -6,7 +6,7 @@
 #include "http/message.h"
 #include "sys/files.h"
 
-namespace paddock::api::native {
+namespace paddock::api {
 
 constexpr std::size_t kMaxBody = 2 * kMiB;
 
@@ -26,7 +26,8 @@ struct Call {
 
   // A path parameter that must be an id with this prefix.
   std::string id(std::string_view name, std::string_view prefix) const;
-  std::string sandbox_id() const { return id("sandbox_id", "sbx_"); }
+  // In any API's spelling.
+  std::string sandbox_id() const;
   std::string snapshot_id() const { return id("snapshot_id", "snap_"); }
 
   std::optional<std::string> query(const std::string& name) const;
@@ -36,6 +37,10 @@ struct Call {
   // `content` is the parsed request in a canonical form. The path's ids are added to it.
   model::IdempotencyKey idempotency_key(std::string_view content) const;
   std::optional<std::string_view> bearer_token() const;
+  // The same, where it must be an API key.
+  std::string_view bearer_key() const;
 };
 
-}  // namespace paddock::api::native
+http::Response json_response(int status, const json::value& body);
+
+}  // namespace paddock::api

@@ -1,4 +1,4 @@
-#include "api/native/call.h"
+#include "api/call.h"
 
 #include <boost/algorithm/string/predicate.hpp>
 
@@ -6,7 +6,7 @@
 #include "sys/ids.h"
 #include "sys/text.h"
 
-namespace paddock::api::native {
+namespace paddock::api {
 
 std::string Call::id(std::string_view name, std::string_view prefix) const {
   const std::string& value = parameters.find(name)->second;
@@ -15,6 +15,11 @@ std::string Call::id(std::string_view name, std::string_view prefix) const {
                 prefix);
   }
   return sys::to_lower(value);
+}
+
+std::string Call::sandbox_id() const {
+  const std::optional<std::string> known = model::parse_sandbox_id(parameters.find("sandbox_id")->second);
+  return known ? *known : id("sandbox_id", "sbx_");
 }
 
 std::optional<std::string> Call::query(const std::string& name) const {
@@ -59,4 +64,18 @@ std::optional<std::string_view> Call::bearer_token() const {
   return sys::trim(header.substr(kScheme.size()));
 }
 
-}  // namespace paddock::api::native
+std::string_view Call::bearer_key() const {
+  const std::optional<std::string_view> key = bearer_token();
+  if (!key) throw Error(ErrorKind::unauthorized, "send the API key as `Authorization: Bearer KEY`");
+  return *key;
+}
+
+http::Response json_response(int status, const json::value& body) {
+  http::Response response;
+  response.status = status;
+  response.headers.add("content-type", "application/json");
+  response.body = json::serialize(body);
+  return response;
+}
+
+}  // namespace paddock::api

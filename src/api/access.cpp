@@ -1,8 +1,9 @@
-#include "api/native/access.h"
+#include "api/access.h"
 
+#include "sys/ids.h"
 #include "sys/text.h"
 
-namespace paddock::api::native {
+namespace paddock::api {
 namespace {
 
 // An answer that is longer is no receipt for something new.
@@ -43,7 +44,9 @@ void note_ids_in(const std::string& receipt, std::map<std::string, std::string>&
   const json::value body = json::parse(receipt, malformed);
   if (!body.is_object()) return;
   for (const auto& field : body.get_object()) {
-    if (!field.value().is_string() || (field.key() != "id" && !field.key().ends_with("_id"))) continue;
+    if (!field.value().is_string() ||
+        (field.key() != "id" && !field.key().ends_with("_id") && !field.key().ends_with("ID")))
+      continue;
     const std::string id(field.value().get_string());
     if (std::ranges::none_of(targets, [&id](const auto& target) { return target.second == id; }))
       targets.emplace(field.key(), id);
@@ -52,11 +55,19 @@ void note_ids_in(const std::string& receipt, std::map<std::string, std::string>&
 
 }  // namespace
 
-Task<http::Response> answer_with_key(const Route& route, Call& call) {
+std::string request_id_of(const http::Request& request) {
+  std::string_view id = request.headers.find("x-request-id").value_or("");
+  if (id.empty()) id = request.headers.find("x-correlation-id").value_or("");
+  return !id.empty() && id.size() <= 128 && sys::is_word(id, "._:-") ? std::string(id) : sys::make_id("req_");
+}
+
+Task<http::Response> answer_with_key(const Route& route, Call& call, std::string_view key) {
+  call.caller = call.services.keys.identify(key);
+  return answer_for_caller(route, call);
+}
+
+Task<http::Response> answer_for_caller(const Route& route, Call& call) {
   const control::Keys& keys = call.services.keys;
-  const auto key = call.bearer_token();
-  if (!key) throw Error(ErrorKind::unauthorized, "send the API key as `Authorization: Bearer KEY`");
-  call.caller = keys.identify(*key);
   const std::string& key_id = call.caller.key_id;
   keys.require_valid(key_id);
   const control::Throttle::Ticket ticket =
@@ -105,4 +116,4 @@ void audit_request(const Route& route, const Call& call, const http::Response& r
   call.services.tenants.audit().record(std::move(entry));
 }
 
-}  // namespace paddock::api::native
+}  // namespace paddock::api

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "api/e2b/wire.h"
+
+// Each is in the file of its name.
+namespace paddock::api::e2b {
+
+std::span<const Route> sandbox_routes();
+
+}  // namespace paddock::api::e2b

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "api/paging.h"
+#include "api/route.h"
+
+// What all of E2B's control plane has in common on the wire.
+namespace paddock::api::e2b {
+
+// The SDKs turn features on by this.
+constexpr const char* kEnvdVersion = "0.6.13";
+
+// An empty body is an empty object, and the content type does not matter.
+Task<json::object> read_object(const Call& call);
+template <class Body>
+Task<Body> read_as(const Call& call) {
+  co_return sys::from_json<Body>(co_await read_object(call));
+}
+
+// A query's whole number. Throws about anything else.
+std::optional<std::int64_t> query_number(const Call& call, const std::string& name);
+
+// One that is no sandbox's id is not found either.
+std::string sandbox_in_path(const Call& call);
+// The request's own, if it has one.
+model::IdempotencyKey key_of(const Call& call, std::string_view content = "");
+
+// Waits for it as long as the SDKs do, and throws unless it has then succeeded.
+Task<model::Operation> succeed(const Call& call, control::OperationStatus status);
+
+inline Paging paging_of(const Call& call, std::string_view collection) {
+  return {call, collection, "nextToken"};
+}
+http::Response page_response(const Paging& paging, json::array items,
+                             const std::optional<std::string>& next_position);
+inline http::Response no_content() { return {.status = 204}; }
+
+// The detail `e2b_status` overrides the status of the error's kind.
+int status_of(const Error& error);
+http::Response error_response(const Error& error);
+
+}  // namespace paddock::api::e2b
