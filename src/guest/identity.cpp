@@ -8,6 +8,7 @@
 
 #include "guest/boot.h"
 #include "sys/ids.h"
+#include "sys/json.h"
 #include "sys/text.h"
 
 namespace paddock::guest {
@@ -17,11 +18,12 @@ constexpr const char* kBootIdFile = "/run/names/boot_id";
 constexpr const char* kMachineIdFile = "/run/names/machine-id";
 constexpr const char* kHostnameFile = "/run/names/hostname";
 constexpr const char* kHostsFile = "/run/names/hosts";
+constexpr const char* kEnvironmentFile = "/run/names/environment";
 constexpr const char* kKeptHostsFile = "/etc/hosts.boot";
 
 // The length seldom changes, and truncating costs more than the write.
-void overwrite(const char* path, std::string_view content) {
-  const sys::Fd file = sys::open_file(path, O_WRONLY | O_CREAT, 0644);
+void overwrite(const char* path, std::string_view content, mode_t mode = 0644) {
+  const sys::Fd file = sys::open_file(path, O_WRONLY | O_CREAT, mode);
   sys::write_all(file.get(), content, path);
   if (::lseek(file.get(), 0, SEEK_END) > std::ssize(content)) {
     sys::check(::ftruncate(file.get(), std::ssize(content)), "shorten {}", path);
@@ -92,6 +94,14 @@ void assume_names(const link::Identity& identity) {
   overwrite(kMachineIdFile, sys::random_hex(16) + "\n");
   overwrite(kHostnameFile, identity.hostname + "\n");
   overwrite(kHostsFile, hosts_naming(identity.hostname));
+}
+
+void publish_environment(const model::Environment& env) {
+  try {
+    overwrite(kEnvironmentFile, sys::encode(env), 0600);
+  } catch (const Error& error) {  // A full /run must not keep the sandbox from waking.
+    static_cast<void>(std::fprintf(stderr, "paddock-guest: %s\n", error.what()));
+  }
 }
 
 }  // namespace paddock::guest

@@ -17,4 +17,7 @@ void refresh_clock_and_entropy(const link::Identity& identity);
 // Sets the host name, and draws a new machine id and boot id.
 void assume_names(const link::Identity& identity);
 
+// For a template's apps, which began before the sandbox did: what its commands inherit, in JSON.
+void publish_environment(const model::Environment& env);
+
 }  // namespace paddock::guest

@@ -44,6 +44,7 @@ void Service::identify(link::Identity identity) {
   if (identity.authority) trust_.add(*identity.authority);
   identity.env.insert(processes_.defaults().env.begin(), processes_.defaults().env.end());
   if (identity.has_network) identity.env.merge(Trust::variables());
+  publish_environment(identity.env);
   processes_.set_environment(std::move(identity.env));
   processes_.set_limits(identity.cpu_limit, identity.withheld_mib);
 }
