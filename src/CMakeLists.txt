@@ -1,6 +1,8 @@
 paddock_embed(api/mcp/tools.json)
 paddock_embed(control/build/steps.sh)
 paddock_embed_folder(image/setup *.*)
+paddock_embed_folder(image/interpreter *.*)
+paddock_embed_folder(image/mcp_gateway *.*)
 paddock_embed_folder(api/native/openapi *.json)
 paddock_embed_folder(egress/selftest *.py)
 

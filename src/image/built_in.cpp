@@ -38,6 +38,7 @@ class BuildLog {
     tail_.append(line).push_back('\n');
     if (tail_.size() > kLogTail) tail_.erase(0, tail_.find('\n', tail_.size() - kLogTail) + 1);
     if (line.starts_with("I: running apt-get update")) progress_("reading Debian's package lists");
+    if (line.starts_with("Collecting ")) progress_("fetching Python packages");
     if (line.starts_with("I: creating tarball")) progress_("writing the disk");
     if (line.starts_with("Get:") && line.find(" amd64 ") != std::string_view::npos) count(downloaded_);
     if (line.starts_with("Unpacking ")) count(unpacked_);
@@ -67,8 +68,9 @@ fs::path make_work_folder() {
 
 class BuiltInBuild {
  public:
-  BuiltInBuild(Loop& loop, const BuiltInRecipe& recipe, const Progress& progress)
-      : loop_(loop), recipe_(recipe), log_(progress), tasks_(loop) {}
+  BuiltInBuild(Loop& loop, const BuiltInRecipe& recipe, std::optional<Image> beneath,
+               const Progress& progress)
+      : loop_(loop), recipe_(recipe), beneath_(std::move(beneath)), log_(progress), tasks_(loop) {}
 
   Task<> run(fs::path draft) {
     sys::Pipe tar = sys::make_pipe();
@@ -77,7 +79,7 @@ class BuiltInBuild {
     fs::permissions(work.path(), fs::perms(0755));
     std::vector<std::string> command = recipe_.command;
     command.insert(command.begin(), {"env", "TMPDIR=" + work.path().native()});
-    sys::Process mmdebstrap = sys::spawn(command, {-1, tar.writer.get(), log.writer.get()});
+    sys::Process maker = sys::spawn(command, {-1, tar.writer.get(), log.writer.get()});
     tar.writer = {};
     log.writer = {};
     tasks_.spawn(write_disk(std::move(tar.reader), std::move(draft)));
@@ -88,16 +90,16 @@ class BuiltInBuild {
     } catch (...) {
       interruption = std::current_exception();
       abandoned_ = true;
-      ::kill(-mmdebstrap.pid(), SIGTERM);  // Its whole group. Given time, it removes its temporary root.
+      ::kill(-maker.pid(), SIGTERM);  // Its whole group. Given time, it removes its temporary root.
     }
     co_await tasks_.join();
-    const auto status = co_await converter_.run([&] { return mmdebstrap.wait_blocking(60s).value(); });
+    const auto status = co_await converter_.run([&] { return maker.wait_blocking(60s).value(); });
     if (interruption) std::rethrow_exception(interruption);
     if (status.success() && !conversion_error_) co_return;
     // Whichever side fails first takes the other with it, so both get their say.
-    throw Error(ErrorKind::failed_precondition, "cannot make the {} template: {}mmdebstrap {}:\n{}",
-                recipe_.name, conversion_error_ ? *conversion_error_ + "; " : "", status.describe(),
-                log_.tail());
+    throw Error(ErrorKind::failed_precondition, "cannot make the {} template: {}{} {}:\n{}", recipe_.name,
+                conversion_error_ ? *conversion_error_ + "; " : "", recipe_.command.front(),
+                status.describe(), log_.tail());
   }
 
  private:
@@ -110,21 +112,46 @@ class BuiltInBuild {
       return std::string_view(buffer.data(), abandoned_ ? 0 : sys::try_read(tar.get(), buffer).value_or(0));
     };
     try {
-      co_await converter_.run([&] { write_built_in(recipe_, source, draft); });
+      co_await converter_.run([&] { write_built_in(recipe_, beneath_, source, draft); });
     } catch (const std::exception& error) {
       conversion_error_ = error.what();
     }
-    tar = {};  // Or mmdebstrap would wait for a reader that has failed.
+    tar = {};  // Or the maker would wait for a reader that has failed.
   }
 
   Loop& loop_;
   const BuiltInRecipe& recipe_;
+  std::optional<Image> beneath_;
   BuildLog log_;
   std::atomic<bool> abandoned_ = false;
   std::optional<std::string> conversion_error_;
   sys::Workers converter_{1};  // It is busy for minutes, so it is none of the shared ones.
   sys::TaskGroup tasks_;
 };
+
+// NOLINTNEXTLINE(misc-no-recursion): recipes are two deep at most.
+Task<Image> follow_recipe(Loop& loop, sys::Workers& workers, const fs::path& cache_folder,
+                          const BuiltInRecipe& recipe, const Progress& progress) {
+  std::optional<Image> beneath;
+  if (recipe.beneath) {  // Before this one's lock is taken, which the two may share.
+    const std::optional<Image> made = co_await workers.run([&] {
+      const fs::path entry = cache_folder / kImagesFolder / recipe.folder_name();
+      return Cache::touch(entry) ? open_image(entry) : std::nullopt;
+    });
+    if (made) co_return *made;
+    beneath = co_await follow_recipe(loop, workers, cache_folder, *recipe.beneath, progress);
+  }
+  Cache cache(workers, cache_folder / kImagesFolder);
+  std::optional<BuiltInBuild> build;
+  const Cache::Maker make = [&](fs::path draft) {
+    return build.emplace(loop, recipe, beneath, progress).run(std::move(draft));
+  };
+  const fs::path folder = co_await cache.get(recipe.folder_name(), make, progress);
+  const std::optional<Image> image = co_await workers.run([&] { return open_image(folder); });
+  if (!image)
+    throw Error(ErrorKind::internal, "{} is damaged (remove it, and it is made again)", folder.native());
+  co_return *image;
+}
 
 }  // namespace
 
@@ -138,16 +165,7 @@ Task<Image> get_built_in(Loop& loop, sys::Workers& workers, fs::path cache_folde
     report(fmt::format("making the {} template: {}", name, step));
   };
   const BuiltInRecipe recipe = recipe_of(name);
-  Cache cache(workers, cache_folder / kImagesFolder);
-  std::optional<BuiltInBuild> build;
-  const Cache::Maker make = [&](fs::path draft) {
-    return build.emplace(loop, recipe, progress).run(std::move(draft));
-  };
-  const fs::path folder = co_await cache.get(recipe.folder_name(), make, progress);
-  const std::optional<Image> image = co_await workers.run([&] { return open_image(folder); });
-  if (!image)
-    throw Error(ErrorKind::internal, "{} is damaged (remove it, and it is made again)", folder.native());
-  co_return *image;
+  co_return co_await follow_recipe(loop, workers, cache_folder, recipe, progress);
 }
 
 }  // namespace paddock::image

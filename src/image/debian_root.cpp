@@ -58,19 +58,31 @@ void write_modules_layer(const Node& root, const BlockStore& store, const Image&
 
 }  // namespace
 
-void write_built_in(const BuiltInRecipe& recipe, const TarReader::Source& root, const fs::path& folder) {
+void write_built_in(const BuiltInRecipe& recipe, const std::optional<Image>& beneath,
+                    const TarReader::Source& root, const fs::path& folder) {
   Image image{.folder = folder, .manifest = recipe.manifest};
-  const sys::Fd disk = sys::open_file(image.disk(), O_RDWR | O_CREAT);
-  BlockStore store(disk, kMaxBuiltInSize);
   sys::Sha256 digest;
-  FileTree tree(false);
-  tree.apply(LayerReader(store, kMaxBuiltInSize).read([&] {
+  if (beneath) {
+    // Not copies: both are in one folder of the cache.
+    for (const auto part : {&Image::disk, &Image::kernel, &Image::modules}) {
+      fs::copy(std::invoke(part, *beneath), std::invoke(part, image),
+               fs::copy_options::recursive | fs::copy_options::create_hard_links);
+    }
+    digest.add(beneath->manifest.digest);
+    image.manifest.layers = 1;
+  }
+  const fs::path own_disk = image.disks().back();
+  const sys::Fd disk = sys::open_file(own_disk, O_RDWR | O_CREAT);
+  BlockStore store(disk, kMaxBuiltInSize);
+  FileTree tree(beneath.has_value());
+  const bool is_whole = tree.apply(LayerReader(store, kMaxBuiltInSize).read([&] {
     const std::string_view piece = root();
     digest.add(piece);
     return piece;
   }));
+  if (!is_whole) throw Error(ErrorKind::internal, "the layer lacks an entry for one of its folders");
   const std::shared_ptr<const Node> files = tree.finish();
-  extract_kernel(*files, store, image);
+  if (!beneath) extract_kernel(*files, store, image);
   if (recipe.has_modules_layer) write_modules_layer(*files, store, image);
   write_filesystem(*files, store);
 
@@ -78,7 +90,7 @@ void write_built_in(const BuiltInRecipe& recipe, const TarReader::Source& root, 
   image.manifest.digest = "sha256:" + digest.finish_hex();
   sys::write_file(image.manifest_file(), sys::encode(image.manifest));
   // Jails run under other uids. The cache's own folder keeps other users out.
-  for (const fs::path& file : {image.disk(), image.kernel()}) fs::permissions(file, fs::perms(0444));
+  for (const fs::path& file : {own_disk, image.kernel()}) fs::permissions(file, fs::perms(0444));
 }
 
 }  // namespace paddock::image

@@ -1,6 +1,8 @@
 #include "image/recipes.h"
 
+#include "image/interpreter_files.h"
 #include "image/kernel.h"
+#include "image/mcp_gateway_files.h"
 #include "image/setup_files.h"
 #include "model/template.h"
 #include "sys/crypto.h"
@@ -13,29 +15,37 @@ constexpr std::string_view kCommonPackages =
     "ca-certificates,git,kmod,tiny-initramfs,linux-image-cloud-amd64";
 constexpr std::string_view kBasePackages =
     "bash,python3,python3-pip,python3-venv,python3-dev,python-is-python3,nodejs,npm,g++,make,curl,"
-    "openssh-client,sudo,passwd,procps,iproute2,less,xz-utils,unzip,netbase,vim,tmux,mount";
+    "openssh-client,sudo,passwd,procps,iproute2,less,xz-utils,unzip,netbase,vim,tmux,mount,"
+    "wget,zip,bzip2,patch,jq,pkgconf";
 constexpr std::string_view kInterpreterPackages =
     "python3-ipykernel,jupyter-client,jupyter-server,python3-numpy,python3-pandas,python3-matplotlib,"
-    "python3-scipy,python3-sklearn,python3-openpyxl";
+    "python3-scipy,python3-sklearn,python3-openpyxl,python3-xlrd,python3-seaborn,python3-requests";
 
 struct Ingredients {
   std::string_view variant;
   std::vector<std::string_view> packages;
   bool is_lean = false;
-  // Of setup/. Shell scripts are run, and the others go in /usr/lib/paddock.
-  std::vector<std::string_view> files;
+  std::vector<std::string_view> files;  // Scripts of setup/.
 };
 
-std::string hook_for(std::string_view file, std::string_view moment = "customize") {
+std::string_view setup_script(std::string_view file) {
   const auto* found =
       std::ranges::find_if(embedded::setup_files, [&](auto& one) { return one.first == file; });
   if (found == std::end(embedded::setup_files))
     throw Error(ErrorKind::internal, "this program was built without src/image/setup/{}", file);
-  const std::string action =
-      file.ends_with(".sh")
-          ? "sh"
-          : fmt::format("sh -c 'mkdir -p /usr/lib/paddock && cat >/usr/lib/paddock/{}'", file);
-  return fmt::format("--{}-hook=chroot \"$1\" {} <<'END'\n{}END", moment, action, found->second);
+  return found->second;
+}
+
+std::string hook_for(std::string_view file, std::string_view moment = "customize") {
+  return fmt::format("--{}-hook=chroot \"$1\" sh <<'END'\n{}END", moment, setup_script(file));
+}
+
+std::vector<std::string> layer_command(const char* folder,
+                                       std::span<const std::pair<std::string_view, std::string_view>> files) {
+  std::vector<std::string> command{"sh", "-c", std::string(setup_script("layer.sh")), "layer.sh", folder};
+  for (const auto& [name, content] : files)
+    command.insert(command.end(), {std::string(name), std::string(content)});
+  return command;
 }
 
 std::vector<std::string> mmdebstrap_command(const Ingredients& ingredients) {
@@ -58,20 +68,38 @@ BuiltInRecipe base_recipe() {
       .command = mmdebstrap_command({.variant = "apt", .packages = {kBasePackages}, .files = {"base.sh"}}),
       .manifest = {.defaults = {.user = "user"},
                    .warm_up = {{"python3", "-c", "print(1)"},
-                               {"bash", "-l", "-c", "echo"},
-                               {"sh", "-c", "echo"},
-                               {"echo"}}},
+                               {"echo"},
+                               // The last is rehearsed, so it has both an SDK's command and a plain one.
+                               {"sh", "-c", "bash -l -c echo; exec echo"}}},
       .has_modules_layer = true};
 }
 
 BuiltInRecipe interpreter_recipe() {
+  const BuiltInRecipe root{.name = "code-interpreter-root",
+                           .command = mmdebstrap_command({.variant = "apt",
+                                                          .packages = {kBasePackages, kInterpreterPackages},
+                                                          .is_lean = true,
+                                                          .files = {"base.sh", "interpreter.sh"}})};
   Manifest manifest = base_recipe().manifest;
-  manifest.warm_up.insert(manifest.warm_up.begin(), {"python3", "-c", "import numpy"});
+  const std::string folder = "/usr/lib/paddock/interpreter/";
+  manifest.warm_up.push_back({folder + "warm-up.sh", "javascript", "python"});
+  manifest.warm_up.push_back({folder + "warm-up.sh", "python"});
+  manifest.apps = {
+      {.start = folder + "start.sh", .ready = "curl -fs 127.0.0.1:49999/health", .user = "root"}};
   return {.name = model::kInterpreterTemplate,
-          .command = mmdebstrap_command({.variant = "apt",
-                                         .packages = {kBasePackages, kInterpreterPackages},
-                                         .is_lean = true,
-                                         .files = {"base.sh", "kernel.py", "kernel.js", "interpreter.sh"}}),
+          .beneath = std::make_shared<BuiltInRecipe>(root),
+          .command = layer_command("interpreter", embedded::interpreter_files),
+          .manifest = std::move(manifest)};
+}
+
+BuiltInRecipe mcp_gateway_recipe() {
+  Manifest manifest = base_recipe().manifest;
+  manifest.apps = {{.start = "/usr/lib/paddock/mcp-gateway/start.sh",
+                    .ready = "test -S /run/mcp-gateway.sock",
+                    .user = "root"}};
+  return {.name = model::kMcpGatewayTemplate,
+          .beneath = std::make_shared<BuiltInRecipe>(base_recipe()),
+          .command = layer_command("mcp-gateway", embedded::mcp_gateway_files),
           .manifest = std::move(manifest)};
 }
 
@@ -87,13 +115,15 @@ BuiltInRecipe builder_recipe() {
 }  // namespace
 
 std::string BuiltInRecipe::folder_name() const {
-  const std::string all = fmt::format("{} {} {}", sys::encode(command), sys::encode(manifest), kBootModules);
+  std::string all = fmt::format("{} {} {}", sys::encode(command), sys::encode(manifest), kBootModules);
+  if (beneath) all += beneath->folder_name();
   return fmt::format("{}-{}", name, sys::sha256_hex(all).substr(0, 16));
 }
 
 BuiltInRecipe recipe_of(std::string_view name) {
   if (name == model::kBaseTemplate) return base_recipe();
   if (name == model::kInterpreterTemplate) return interpreter_recipe();
+  if (name == model::kMcpGatewayTemplate) return mcp_gateway_recipe();
   if (name == model::kBuilderTemplate) return builder_recipe();
   throw Error(ErrorKind::not_found, "there is no built-in template named {}", sys::quote(name));
 }

@@ -7,7 +7,8 @@ namespace paddock::image {
 // How a built-in template is made.
 struct BuiltInRecipe {
   std::string name;
-  std::vector<std::string> command;  // mmdebstrap, which writes the root as a tar archive to stdout.
+  std::shared_ptr<const BuiltInRecipe> beneath;  // If it is a layer on that one's disk.
+  std::vector<std::string> command;              // It writes the files to stdout, as a tar archive.
   Manifest manifest;
   bool has_modules_layer = false;
 

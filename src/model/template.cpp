@@ -8,6 +8,8 @@ std::optional<std::string> built_in_named(std::string_view name) {
   return std::ranges::count(kBuiltInTemplates, name) > 0 ? std::optional(std::string(name)) : std::nullopt;
 }
 
+bool is_built_in(const App& app) { return app.start.starts_with("/usr/lib/paddock/"); }
+
 std::uint64_t Stage::size_bytes() const {
   std::uint64_t total = 0;
   for (const auto& [part, bytes] : parts) total += bytes;

@@ -12,13 +12,17 @@ namespace paddock::model {
 constexpr const char* kBaseTemplate = "base";
 constexpr const char* kInterpreterTemplate = "code-interpreter-v1";
 constexpr const char* kBuilderTemplate = "dockerfile-builder";
-constexpr std::array<std::string_view, 3> kBuiltInTemplates{kBaseTemplate, kInterpreterTemplate,
-                                                            kBuilderTemplate};
+constexpr const char* kMcpGatewayTemplate = "mcp-gateway";
+constexpr std::array<std::string_view, 4> kBuiltInTemplates{kBaseTemplate, kInterpreterTemplate,
+                                                            kMcpGatewayTemplate, kBuilderTemplate};
 
 constexpr std::string_view kImagePinPrefix = "image-";
 
 // The proper name of the built-in template that `name` stands for, if any.
 std::optional<std::string> built_in_named(std::string_view name);
+
+// A built-in template's own app, which stays when a template made from it names start commands.
+bool is_built_in(const App& app);
 
 // A template at one point of its making.
 struct Stage {

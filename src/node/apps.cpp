@@ -1,5 +1,6 @@
 #include "node/apps.h"
 
+#include "model/template.h"
 #include "sys/text.h"
 
 namespace paddock::node {
@@ -24,11 +25,13 @@ struct AppAnswer {
 
 Task<AppAnswer> run_for_app(model::Guest& guest, const model::App& app, std::size_t index, std::string script,
                             Deadline deadline) {
-  model::Command command{
-      .argv = {"/bin/sh", "-c", std::move(script), fmt::format("paddock-app-{}", index + 1), app.start},
-      .cwd = app.workdir,
-      .user = app.user,
-      .timeout_ms = std::max<Duration>(deadline - Clock::now(), 1s) / 1ms};
+  // A built-in one's log is root's, and is on the disk of every template that is made from its own.
+  const std::string stem =
+      model::is_built_in(app) ? "paddock-service" : fmt::format("paddock-app-{}", index + 1);
+  model::Command command{.argv = {"/bin/sh", "-c", std::move(script), stem, app.start},
+                         .cwd = app.workdir,
+                         .user = app.user,
+                         .timeout_ms = std::max<Duration>(deadline - Clock::now(), 1s) / 1ms};
   AppAnswer answer;
   std::function<void(std::string_view)> keep_end = [&answer](std::string_view bytes) {
     answer.output += bytes;

@@ -119,7 +119,9 @@ void add_template_commands(CLI::App& app, Invocation& chosen) {
 
   const auto [prepare_app, prepare] =
       add_command<TemplatePrepare>(group, "prepare", "Make a built-in template ahead of its use", chosen);
-  prepare_app.add_option("name", prepare.name, "base, code-interpreter-v1 or dockerfile-builder")->required();
+  prepare_app
+      .add_option("name", prepare.name, "base, code-interpreter-v1, mcp-gateway or dockerfile-builder")
+      ->required();
   add_size_options(prepare_app, prepare.size);
 
   add_release_commands(group, chosen);

@@ -82,7 +82,10 @@ Task<> run_step(BuildMachine& machine, const model::Step& step, model::Stage& st
 
 // False if the step needs a guest.
 bool apply_without_guest(const model::Step& step, model::Stage& stage) {
-  if (step.set_runtime) stage.apps = step.set_runtime->apps;
+  if (step.set_runtime) {
+    std::erase_if(stage.apps, std::not_fn(model::is_built_in));
+    stage.apps.insert(stage.apps.begin(), step.set_runtime->apps.begin(), step.set_runtime->apps.end());
+  }
   if (step.clear_runtime) stage.apps.clear();
   if (!step.env) return step.set_runtime || step.clear_runtime;
   model::Environment before = stage.defaults.env;

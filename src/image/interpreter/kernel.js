@@ -5,8 +5,11 @@ const util = require("node:util");
 const vm = require("node:vm");
 const { Session } = require("node:inspector/promises");
 const { createRequire } = require("node:module");
+const { reseed } = require("./random.js");
+const { toScript } = require("./syntax.js");
 
-const [cells, answers] = process.argv.splice(2).map(Number);
+const [language, ...descriptors] = process.argv.splice(2);
+const [cells, answers] = descriptors.map(Number);
 const session = new Session();
 session.connect();
 globalThis.require = createRequire(`${process.cwd()}/`);
@@ -29,7 +32,7 @@ async function valueOf({ objectId, value, unserializableValue }) {
 
 function failure(error) {
   if (!util.types.isNativeError(error)) return { error: { ename: "Error", evalue: util.format(error), traceback: [] } };
-  const traceback = String(error.stack).split("\n").filter((line) => !/node:|kernel\.js|evalmachine|at new Promise/.test(line));
+  const traceback = String(error.stack).split("\n").filter((line) => !/node:|paddock|\/usr\/share\/nodejs\/|evalmachine|at new Promise/.test(line));
   return { error: { ename: String(error.name), evalue: String(error.message), traceback } };
 }
 
@@ -39,10 +42,32 @@ async function run(expression) {
   // Only a script can be stopped in a loop that never yields.
   const started = vm.runInNewContext("start()", { start }, { breakOnSigint: true });
   const { result, exceptionDetails } = await Promise.race([started, interrupted]);
-  const [value] = await valueOf(exceptionDetails?.exception ?? result);
+  const [returned] = await valueOf(exceptionDetails?.exception ?? result);
   await session.post("Runtime.releaseObjectGroup", { objectGroup: "cell" });
-  if (exceptionDetails) return failure(value);
+  if (exceptionDetails) return failure(returned);
+  const value = util.types.isPromise(returned) ? await Promise.race([returned, interrupted]) : returned;
   return value === undefined ? {} : { result: util.inspect(value) };
+}
+
+// Returns what they were. Null stands for one that is not set.
+function setVariables(variables) {
+  const before = Object.keys(variables).map((name) => [name, process.env[name] ?? null]);
+  for (const [name, value] of Object.entries(variables)) {
+    if (value === null) delete process.env[name];
+    else process.env[name] = value;
+  }
+  return Object.fromEntries(before);
+}
+
+async function follow(order) {
+  if (order.reseed) reseed();
+  setVariables(order.changes);
+  const displaced = setVariables(order.lent);
+  try {
+    return await run(toScript(order.code, language));
+  } finally {
+    setVariables(displaced);
+  }
 }
 
 let cell = "";
@@ -52,9 +77,9 @@ new net.Socket({ fd: cells, writable: false })
   .on("data", async (text) => {
     cell += text;
     if (!cell.endsWith("\0")) return;
-    const code = cell.slice(0, -1);
+    const order = JSON.parse(cell.slice(0, -1));
     cell = "";
-    const answer = await run(code).catch(failure);
+    const answer = await follow(order).catch(failure);
     interrupt = () => {};
     fs.writeFileSync(answers, `${JSON.stringify(answer)}\0`);
   });

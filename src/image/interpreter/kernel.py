@@ -1,21 +1,23 @@
-"""A Jupyter kernel for bash or JavaScript, whose cells run in one lasting process.
+"""A Jupyter kernel for bash, JavaScript or TypeScript, whose cells run in one lasting process.
 
 That process reads cells from one descriptor and answers each, in JSON, on another. Both end in a zero byte.
 """
 
 import codecs
+import contextlib
 import json
 import os
+import re
 import select
+import shlex
 import signal
 import subprocess
 import sys
 from typing import Any
 
 from ipykernel.kernelapp import IPKernelApp
-from ipykernel.kernelbase import Kernel
 
-Message = dict[str, Any]
+from .sandbox_kernel import Message, Order, SandboxKernel, Variables
 
 # A cell is sourced, so that an interrupt can return from it.
 BASH_LOOP = r"""
@@ -30,20 +32,42 @@ while IFS= read -r -d '' -u 250 __cell; do
   printf '{"status": %d}\0' $? >&251
 done
 """
-COMMANDS = {
-    "bash": ["bash", "-c", BASH_LOOP, "bash"],
-    "javascript": ["node", "--no-warnings", os.path.join(os.path.dirname(__file__), "kernel.js")],
+NODE = ["/usr/bin/node", "--no-warnings", os.path.join(os.path.dirname(__file__), "kernel.js")]
+FILE_TYPES = {
+    "bash": ("text/x-sh", ".sh"),
+    "javascript": ("text/javascript", ".js"),
+    "typescript": ("text/typescript", ".ts"),
 }
-FILE_TYPES = {"bash": ("text/x-sh", ".sh"), "javascript": ("text/javascript", ".js")}
-LANGUAGE = sys.argv.pop(1)
+READ_AT_START = re.compile(r"(NODE|UV|OPENSSL|SSL|LD|BASH)_.*")
+NO_ORDER = Order(reseed=False, changes={}, lent={}, cwd=None, is_rehearsal=False)
+
+
+def bash_to_set(variables: Variables) -> str:
+    return "".join(
+        f"unset {name}\n" if value is None else f"export {name}={shlex.quote(value)}\n"
+        for name, value in variables.items()
+    )
+
+
+def bash_around(order: Order) -> tuple[str, str]:
+    """The cells to run before and after one. The shell cannot set a variable whose name is no identifier."""
+    changes, lent = (
+        {name: value for name, value in variables.items() if name.isascii() and name.isidentifier()}
+        for variables in (order["changes"], order["lent"])
+    )
+    before = ("RANDOM=$SRANDOM\n" if order["reseed"] else "") + bash_to_set(changes)
+    before += "".join(f"__undo_{name}=${{{name}+${{{name}@A}}}}\n" for name in lent) + bash_to_set(lent)
+    return before, "".join(f'unset {name}; eval "$__undo_{name}"; unset __undo_{name}\n' for name in lent)
 
 
 class Interpreter:
-    def __init__(self) -> None:
+    def __init__(self, language: str) -> None:
+        command = ["bash", "-c", BASH_LOOP, "bash"] if language == "bash" else [*NODE, language]
+        self.is_used = False
         its_cells, self.cells = os.pipe()
         self.answers, its_answers = os.pipe()
         self.process = subprocess.Popen(
-            [*COMMANDS[LANGUAGE], str(its_cells), str(its_answers)],
+            [*command, str(its_cells), str(its_answers)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -65,21 +89,34 @@ class Interpreter:
         self.process.wait()
 
 
-class WrapperKernel(Kernel):
+class WrapperKernel(SandboxKernel):
     implementation = "paddock"
     implementation_version = "1"
-    banner = LANGUAGE
-    language_info = {
-        "name": LANGUAGE,
-        "mimetype": FILE_TYPES[LANGUAGE][0],
-        "file_extension": FILE_TYPES[LANGUAGE][1],
-    }
+    banner = ""
+    language = ""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
+        mimetype, extension = FILE_TYPES[self.language]
+        self.language_info = {"name": self.language, "mimetype": mimetype, "file_extension": extension}
         # Not SIG_IGN, which the interpreter would inherit.
         signal.signal(signal.SIGINT, lambda *_: None)
-        self.interpreter = Interpreter()
+        self.interpreter: Interpreter | None = None  # It starts with the first cell, in its folder.
+        self.order = NO_ORDER
+
+    def before_cell(self, order: Order) -> None:
+        self.order = order
+        # Node reads NODE_EXTRA_CA_CERTS, for one, only at its start, and so far there is no state to lose.
+        if (
+            self.interpreter
+            and not self.interpreter.is_used
+            and any(map(READ_AT_START.match, order["changes"]))
+        ):
+            self.interpreter.close()
+            self.interpreter = None
+
+    def after_cell(self) -> None:
+        self.order = NO_ORDER
 
     def pre_handler_hook(self) -> None:
         """An interrupt goes to the whole process group, and is the interpreter's to act on."""
@@ -106,27 +143,39 @@ class WrapperKernel(Kernel):
             self.send_response(self.iopub_socket, kind, content)
 
     def run(self, code: str, silent: bool) -> Message:
-        if self.interpreter.process.poll() is not None:
+        if self.interpreter and self.interpreter.process.poll() is not None:
             self.interpreter.close()
-            self.interpreter = Interpreter()
-        interpreter = self.interpreter
-        with open(interpreter.cells, "wb", closefd=False) as cells:
+            self.interpreter = None
+        interpreter = self.interpreter = self.interpreter or Interpreter(self.language)
+        interpreter.is_used |= not self.order["is_rehearsal"]
+        if self.language != "bash":
+            return self.exchange(interpreter, json.dumps({"code": code, **self.order}), silent)
+        before, after = bash_around(self.order)
+        if before:
+            self.exchange(interpreter, before, silent)
+        answer = self.exchange(interpreter, code, silent)
+        if after:
+            self.exchange(interpreter, after, silent)
+        return answer
+
+    def exchange(self, interpreter: Interpreter, code: str, silent: bool) -> Message:
+        with contextlib.suppress(BrokenPipeError), open(interpreter.cells, "wb", closefd=False) as cells:
             cells.write(code.replace("\0", "").encode(errors="replace") + b"\0")
         answer = b""
         while not answer.endswith(b"\0") and interpreter.process.poll() is None:
             ready = select.select([interpreter.answers, *interpreter.streams], [], [], 0.2)[0]
-            self.forward_output(silent)
+            self.forward_output(interpreter, silent)
             if interpreter.answers in ready:
                 answer += os.read(interpreter.answers, 1 << 16)
-        self.forward_output(silent)
+        self.forward_output(interpreter, silent)
         if not answer.endswith(b"\0"):
             return {"status": interpreter.process.returncode}
         parsed: Message = json.loads(answer[:-1])
         return parsed
 
-    def forward_output(self, silent: bool) -> None:
+    def forward_output(self, interpreter: Interpreter, silent: bool) -> None:
         """One read takes all that a pipe holds."""
-        streams = self.interpreter.streams
+        streams = interpreter.streams
         for fd in select.select(list(streams), [], [], 0)[0]:
             name, decoder = streams[fd]
             if data := os.read(fd, 1 << 20):
@@ -135,4 +184,10 @@ class WrapperKernel(Kernel):
                 del streams[fd]
 
 
-IPKernelApp.launch_instance(kernel_class=WrapperKernel)
+def run(language: str) -> None:
+    WrapperKernel.language = language
+    IPKernelApp.launch_instance(kernel_class=WrapperKernel)
+
+
+if __name__ == "__main__":
+    run(sys.argv.pop(1))
