@@ -15,7 +15,7 @@ set(portable_sources
 paddock_layer(sys APART sys/asio.cpp sys/log.cpp LINKS OpenSSL::Crypto spdlog::spdlog LibArchive::LibArchive)
 target_link_libraries(paddock_sys PUBLIC Boost::json fmt::fmt Threads::Threads)
 paddock_layer(model USES sys LINKS ${IDN2} ${PSL})
-paddock_layer(http USES sys LINKS Boost::url OpenSSL::SSL ${NGHTTP2} ${WSLAY})
+paddock_layer(http USES sys LINKS Boost::url OpenSSL::SSL ZLIB::ZLIB ${NGHTTP2} ${WSLAY})
 paddock_layer(link USES model sys LINKS ${NGHTTP2})
 paddock_layer(jail USES sys LINKS ${SECCOMP})
 paddock_layer(blob USES sys LINKS ${ZSTD})

@@ -1,12 +1,16 @@
 #include "api/guest_pages.h"
 
+#include <boost/algorithm/string/replace.hpp>
 #include <fmt/format.h>
 
 #include "http/proxy.h"
+#include "http/tls_tunnel.h"
 #include "sys/text.h"
 
 namespace paddock::api {
 namespace {
+
+constexpr Duration kHandshakePatience = 30s;
 
 Task<> fail_after(Task<> ending, ErrorKind kind) {
   co_await std::move(ending);
@@ -23,7 +27,7 @@ Task<> begin_forwarding(http::Request& request, std::shared_ptr<sys::Duplex> con
 Task<http::Response> forward_to_guest(control::Services& services, const std::string& tenant,
                                       const control::PortAddress& address, http::Request& request,
                                       std::string origin, std::function<Task<>()> ending) {
-  const std::string own_host = fmt::format("localhost:{}", address.port);
+  const model::IngressPolicy policy = services.roster.find(tenant, address.sandbox_id)->ingress;
   const std::size_t scheme_end = origin.find("://");
   http::Headers& headers = request.headers;
   for (const char* name : {"forwarded", "x-forwarded-for", "x-forwarded-port", "x-real-ip"})
@@ -33,13 +37,17 @@ Task<http::Response> forward_to_guest(control::Services& services, const std::st
     const std::string_view value = headers.find(name).value_or("");
     if (services.keys.knows(value.substr(value.rfind(' ') + 1))) headers.remove(name);
   }
-  headers.set("host", own_host);
+  if (!policy.host.empty())
+    headers.set("host",
+                boost::replace_all_copy(policy.host, model::kPortVariable, std::to_string(address.port)));
   headers.set("x-forwarded-proto", origin.substr(0, scheme_end));
   headers.set("x-forwarded-host", origin.substr(scheme_end + 3));
   http::Response response;
   try {
     std::shared_ptr<sys::Duplex> connection =
         co_await services.guests.connect(tenant, address.sandbox_id, address.port);
+    if (std::ranges::count(policy.tls_ports, address.port) > 0)
+      connection = co_await http::secure_unchecked(connection, after(kHandshakePatience));
     co_await sys::race(begin_forwarding(request, std::move(connection), response),
                        fail_after(ending(), ErrorKind::unauthorized));
   } catch (const Error& error) {

@@ -8,7 +8,7 @@
 // What every way of showing a guest's HTTP server has in common.
 namespace paddock::api {
 
-// The request goes to "localhost:PORT", as development servers insist, with the name that the client used in
+// The request gets the Host that the sandbox's ingress policy names, with the name that the client used in
 // X-Forwarded-Host. `origin` is that name's, as in "https://host:port". A failure of the guest's has the
 // detail `fault` = `guest`.
 // The request, or its answer, is cut when `ending` returns.

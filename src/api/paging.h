@@ -25,4 +25,11 @@ class Paging {
   std::optional<std::string> position_;
 };
 
+// Empty on the last page.
+template <class Record>
+std::optional<std::string> position_after(const control::Page<Record>& page) {
+  if (!page.more) return std::nullopt;
+  return sys::encode(store::Position{page.records.back().created_at, page.records.back().id});
+}
+
 }  // namespace paddock::api

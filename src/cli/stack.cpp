@@ -35,7 +35,8 @@ Stack::Stack(Loop& loop, const Config& config, Platform& platform)
       mcp_(loop, services_, api_),
       e2b_(services_, mcp_),
       ingress_(services_, e2b_),
-      http_(loop, ingress_) {}
+      proxy_(services_, ingress_),
+      http_(loop, proxy_) {}
 
 Task<> Stack::start(std::string api_key) {
   co_await store::migrate(*database_);

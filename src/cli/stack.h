@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "api/e2b/api.h"
+#include "api/e2b/proxy.h"
 #include "api/ingress/ingress.h"
 #include "api/mcp/endpoint.h"
 #include "api/native/api.h"
@@ -57,6 +58,7 @@ class Stack {
   api::mcp::Endpoint mcp_;
   api::e2b::Api e2b_;
   api::ingress::Ingress ingress_;
+  api::e2b::Proxy proxy_;
   http::Server http_;
   bool has_started_ = false;
 };

@@ -12,6 +12,8 @@ using model::OperationKind;
 using model::SandboxState;
 
 constexpr Duration kStartTurnPatience = 30min;
+// At least, so that the request which woke it is not cut short by a brief lease.
+constexpr std::int64_t kLeaseAfterAccessMs = 300'000;
 
 model::Sandbox child_of(const model::Sandbox& parent, const model::ForkOrder& order,
                         model::Placement placement) {
@@ -33,6 +35,7 @@ model::Sandbox child_of(const model::Sandbox& parent, const model::ForkOrder& or
   request.metadata = order.metadata.value_or(request.metadata);
   request.network = order.network.value_or(request.network);
   request.idle = order.idle.value_or(request.idle);
+  model::renew_lease(request.idle, child.created_at);
   return child;
 }
 
@@ -88,6 +91,11 @@ Task<Roster::Locked> Action::reread() {
 }
 
 void Action::enter(model::Sandbox& sandbox, SandboxState state) const {
+  if (state == SandboxState::running && sandbox.state != state) {
+    model::IdlePolicy& idle = sandbox.request.idle;
+    model::renew_lease(idle, sys::now(), operation_.cause == model::Cause::access ? kLeaseAfterAccessMs : 0);
+    if (idle.lease && order_.lease_ms) idle.lease->ends_at = sys::now() + *order_.lease_ms * 1ms;
+  }
   sandbox.state = state;
   sandbox.failure.reset();
   sandbox.stop = {operation_.kind, operation_.cause, sys::now()};

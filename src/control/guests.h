@@ -49,6 +49,12 @@ class Guests {
   Task<std::shared_ptr<sys::Duplex>> connect(const std::string& tenant, const std::string& sandbox_id,
                                              std::uint16_t port);
 
+  // A process takes one write at a time. This has the others wait, in order.
+  Task<sys::KeyedMutex::Guard> take_input_turn(const std::string& sandbox_id, const std::string& process_id,
+                                               Deadline deadline) {
+    return input_turns_.lock(sandbox_id + " " + process_id, deadline);
+  }
+
   // These two wake nothing, and are no activity.
   Task<SandboxStats> stats(const std::string& tenant, const std::string& sandbox_id);
   Task<std::string> console(const std::string& tenant, const std::string& sandbox_id);
@@ -59,6 +65,7 @@ class Guests {
   Commons& commons_;
   Lifecycle& lifecycle_;
   std::map<std::string, std::size_t> places_;  // Taken, by sandbox, by tenant, and in all.
+  sys::KeyedMutex input_turns_;
 };
 
 }  // namespace paddock::control

@@ -66,6 +66,12 @@ void Keys::require_valid(const std::string& key_id) const {
   throw Error(ErrorKind::unauthorized, "the API key has been revoked").with("reason", "key_revoked");
 }
 
+std::optional<Caller> Keys::caller_with_id(const std::string& key_id) const {
+  if (key_id.empty() || is_revoked(key_id)) return std::nullopt;
+  const model::ApiKey& record = by_id_.at(key_id)->record;
+  return Caller{record.tenant, record.id, record.role, record.name};
+}
+
 bool Keys::knows(std::string_view key) const {
   return !key.empty() && by_hash_.contains(sys::sha256_hex(key));
 }

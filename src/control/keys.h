@@ -51,6 +51,9 @@ class Keys {
   Caller identify(std::string_view key) const;
   void require_valid(const std::string& key_id) const;
 
+  // For a token that names its key. Empty unless that is valid.
+  std::optional<Caller> caller_with_id(const std::string& key_id) const;
+
   bool knows(std::string_view key) const;
   // Also if it has expired, or has gone with its tenant. An empty id names no key, and is not revoked.
   bool is_revoked(const std::string& key_id) const;

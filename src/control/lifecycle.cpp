@@ -34,6 +34,7 @@ bool still_has_its_cause(const Presence& presence, const model::Operation& opera
   if (operation.cause == Cause::schedule) return presence.schedule && presence.state == SandboxState::running;
   // A stop that came between must not be undone by a mere access.
   if (operation.cause == Cause::access) return presence.state != SandboxState::stopped;
+  if (operation.cause == Cause::expiry) return lease_has_ended(presence);
   if (operation.cause != Cause::idle) return true;
   const std::optional<model::IdleAction> due = due_action(presence);
   return due && operation_for(*due) == operation.kind;
@@ -60,6 +61,10 @@ std::optional<model::IdleAction> due_action(const Presence& presence) {
   const Time now = sys::now();
   const auto due = model::next_stage(presence.idle, presence.activity, presence.state, now);
   return due && due->at <= now ? std::optional(due->stage.action) : std::nullopt;
+}
+
+bool lease_has_ended(const Presence& presence) {
+  return model::lease_end(presence.idle, presence.state).value_or(Time::max()) <= sys::now();
 }
 
 OperationKind operation_for(model::IdleAction action) {

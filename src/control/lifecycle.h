@@ -45,6 +45,8 @@ class Lifecycle {
 
 // Empty if the sandbox is in use, or has gone as far as its idle policy goes by now.
 std::optional<model::IdleAction> due_action(const Presence& presence);
+// Whatever it is doing.
+bool lease_has_ended(const Presence& presence);
 model::OperationKind operation_for(model::IdleAction action);
 
 }  // namespace paddock::control

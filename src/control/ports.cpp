@@ -21,22 +21,30 @@ std::optional<PortAddress> port_address_in(std::string_view host) {
   const std::size_t dash = label.find('-');
   const auto port = sys::parse_number<std::uint16_t>(std::string_view(label).substr(0, dash));
   if (dash == std::string::npos || port.value_or(0) == 0) return std::nullopt;
-  std::string id = label.substr(dash + 1);
-  if (id.starts_with("sbx-")) id[3] = '_';  // Many clients refuse an underscore in a host name.
-  return sys::is_id(id, "sbx_") ? std::optional(PortAddress{id, *port}) : std::nullopt;
+  const std::optional<std::string> id = model::parse_sandbox_id(label.substr(dash + 1));
+  return id ? std::optional(PortAddress{*id, *port}) : std::nullopt;
+}
+
+std::string Ports::domain() const {
+  return settings.port.empty() ? settings.domain : settings.domain + ":" + settings.port;
 }
 
 std::string Ports::url_of(const PortAddress& address) const {
-  return fmt::format("{}://{}-sbx-{}.{}{}{}/", settings.is_https ? "https" : "http", address.port,
-                     address.sandbox_id.substr(4), settings.domain, settings.port.empty() ? "" : ":",
-                     settings.port);
+  // Many clients refuse an underscore in a host name.
+  return fmt::format("{}://{}-sbx-{}.{}/", settings.is_https ? "https" : "http", address.port,
+                     address.sandbox_id.substr(4), domain());
 }
 
 Task<model::Exposure> Ports::exposure_of(const PortAddress& address) {
   const std::optional<model::Exposure> stored =
       co_await store::find_exposure(commons_.store, address.sandbox_id, address.port);
-  co_return stored.value_or(
-      model::Exposure{.sandbox_id = address.sandbox_id, .port = address.port, .created_at = sys::now()});
+  if (stored) co_return *stored;
+  const std::shared_ptr<Presence> presence = commons_.roster.find_anywhere(address.sandbox_id);
+  co_return model::Exposure{
+      .sandbox_id = address.sandbox_id,
+      .port = address.port,
+      .visibility = presence && presence->ingress.is_public ? Visibility::to_anyone : Visibility::by_link,
+      .created_at = sys::now()};
 }
 
 Task<model::Exposure> Ports::expose(const model::IdempotencyKey& key, const PortAddress& address,
@@ -102,20 +110,36 @@ bool Ports::holds(const Admission& admission, const model::Exposure& exposure) c
          !keys_.is_revoked(admission.key_id);
 }
 
+std::optional<Admission> Ports::claimed_by(const std::string& token, Admission claimed) const {
+  claimed.token = token;
+  const std::vector<std::string_view> parts = sys::split(token, '.');
+  if (parts.size() == 3) {
+    claimed.expires_at = Time(sys::parse_number<std::uint32_t>(parts[0]).value_or(0) * 1s);
+    claimed.key_id = parts[1];
+    return sys::equal_in_constant_time(token, token_for(claimed)) ? std::optional(claimed) : std::nullopt;
+  }
+  for (const auto scope : {SandboxTokens::Scope::traffic, SandboxTokens::Scope::control}) {
+    const std::optional<Caller> caller = tokens_.caller_with(scope, claimed.address.sandbox_id, token);
+    if (!caller) continue;
+    claimed.key_id = caller->key_id;
+    return claimed;
+  }
+  return std::nullopt;
+}
+
 Task<Admission> Ports::admit(const PortAddress& address, const std::vector<std::string>& tokens) {
   if (const std::shared_ptr<Presence> presence = commons_.roster.find_anywhere(address.sandbox_id)) {
     const model::Exposure exposure = co_await exposure_of(address);
     const Admission anyone{.tenant = presence->tenant, .address = address, .closings = exposure.closings};
     if (holds(anyone, exposure)) co_return anyone;
     for (const std::string& token : tokens) {
-      const std::vector<std::string_view> parts = sys::split(token, '.');
-      if (parts.size() != 3) continue;
-      Admission claimed = anyone;
-      claimed.expires_at = Time(sys::parse_number<std::uint32_t>(parts[0]).value_or(0) * 1s);
-      claimed.key_id = parts[1];
-      claimed.token = token;
-      if (sys::equal_in_constant_time(token, token_for(claimed)) && holds(claimed, exposure))
-        co_return claimed;
+      const std::optional<Admission> claimed = claimed_by(token, anyone);
+      if (claimed && holds(*claimed, exposure)) co_return *claimed;
+    }
+    if (exposure.visibility == Visibility::to_anyone && presence->ingress.is_public) {
+      throw Error(ErrorKind::forbidden,
+                  "this server lets nobody reach a port without a token (create the sandbox with "
+                  "`allowPublicTraffic` off, or ask the operator to set ingress.allow_public)");
     }
   }
   throw Error(ErrorKind::unauthorized, "{} (`paddock port share` makes one)",

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "control/commons.h"
-#include "control/keys.h"
+#include "control/sandbox_tokens.h"
 #include "model/port.h"
 
 namespace paddock::control {
@@ -40,12 +40,14 @@ struct Admission {
 // Who may reach guests' ports through the ingress.
 class Ports {
  public:
-  Ports(Commons& commons, const Keys& keys, const std::string& signing_secret)
-      : commons_(commons), keys_(keys), signing_secret_(signing_secret) {}
+  Ports(Commons& commons, const Keys& keys, const SandboxTokens& tokens, const std::string& signing_secret)
+      : commons_(commons), keys_(keys), tokens_(tokens), signing_secret_(signing_secret) {}
 
   // Before the first request.
   IngressSettings settings;
 
+  // What follows a port's own label in its URL, with the server's port unless that is the scheme's.
+  std::string domain() const;
   std::string url_of(const PortAddress& address) const;
 
   Task<model::Exposure> expose(const model::IdempotencyKey& key, const PortAddress& address,
@@ -54,7 +56,8 @@ class Ports {
   Task<PortLink> make_link(const std::string& tenant, const std::string& key_id, const PortAddress& address,
                            Duration life);
 
-  // With the first of `tokens` that is good. The error does not tell whether the sandbox exists.
+  // With the first of `tokens` that is good: a link's, or the sandbox's own. The error does not tell whether
+  // the sandbox exists, unless it is meant to be public.
   Task<Admission> admit(const PortAddress& address, const std::vector<std::string>& tokens);
   // Returns soon after the link has expired or been revoked, or the port has been closed or made private.
   Task<> wait_until_ended(const Admission& admission);
@@ -64,10 +67,12 @@ class Ports {
   Task<std::string> change(const model::IdempotencyKey& key, const PortAddress& address,
                            model::Visibility visibility);
   std::string token_for(const Admission& admission) const;
+  std::optional<Admission> claimed_by(const std::string& token, Admission claimed) const;
   bool holds(const Admission& admission, const model::Exposure& exposure) const;
 
   Commons& commons_;
   const Keys& keys_;
+  const SandboxTokens& tokens_;
   const std::string& signing_secret_;
   std::uint64_t changes_ = 0;
 };

@@ -36,6 +36,16 @@ std::shared_ptr<Presence> Roster::find_anywhere(const std::string& sandbox_id) c
   return found == present_.end() ? nullptr : found->second;
 }
 
+std::shared_ptr<Presence> Roster::next_older(const Presence* presence) const {
+  const auto place = presence == nullptr ? present_.end() : present_.lower_bound(presence->id);
+  return place == present_.begin() ? nullptr : std::prev(place)->second;
+}
+
+std::size_t Roster::count_running(const std::string& tenant) const {
+  const auto holdings = holdings_.find(tenant);
+  return holdings == holdings_.end() ? 0 : holdings->second.running;
+}
+
 bool Roster::runs(const std::string& tenant, const std::string& sandbox_id) const {
   const auto found = present_.find(sandbox_id);
   return found != present_.end() && found->second->tenant == tenant &&
@@ -73,9 +83,15 @@ Presence& Roster::note(const model::Sandbox& sandbox) {
   activity = {std::max(activity.access, sandbox.activity.access),
               std::max(activity.command, sandbox.activity.command),
               std::max(activity.guest, sandbox.activity.guest)};
+  std::size_t& running = holdings_[sandbox.tenant].running;
+  if (presence->state == model::SandboxState::running) --running;
+  if (sandbox.state == model::SandboxState::running) ++running;
   if (std::exchange(presence->state, sandbox.state) != sandbox.state || presence->in_state_since == Time())
     presence->in_state_since = sandbox.stop ? sandbox.stop->at : sys::now();
+  presence->cpus = sandbox.size.cpus;
   presence->idle = sandbox.request.idle;
+  presence->ingress = sandbox.request.ingress;
+  presence->token_holders = sandbox.request.token_holders;
   presence->schedule = sandbox.schedule;
   // One that is being deleted may still be using them.
   if (!model::has_vm(sandbox.state) && sandbox.state != model::SandboxState::deleting)
@@ -102,11 +118,19 @@ std::vector<std::string> Roster::select(const std::string& tenant, const Sandbox
   if (holdings == holdings_.end()) return ids;
   const auto& by_age = holdings->second.by_age;
   const MetadataDigest wanted = digest_of(filter);
-  for (auto next = by_age.upper_bound(std::pair(after.created_at, after.id));
-       next != by_age.end() && ids.size() < limit; ++next) {
-    const Presence& presence = *next->second;
-    if (filter.allows(presence.shown_state()) && std::ranges::includes(presence.metadata, wanted))
-      ids.push_back(presence.id);
+  const auto gather = [&](auto next, auto end) {
+    for (; next != end && ids.size() < limit; ++next) {
+      const Presence& presence = *next->second;
+      if (filter.allows(presence.shown_state()) && std::ranges::includes(presence.metadata, wanted) &&
+          presence.created_at >= filter.created_after)
+        ids.push_back(presence.id);
+    }
+  };
+  const std::pair place(after.created_at, after.id);
+  if (!filter.oldest_first) {
+    gather(by_age.upper_bound(place), by_age.end());
+  } else {
+    gather(std::reverse_iterator(after.id.empty() ? by_age.end() : by_age.lower_bound(place)), by_age.rend());
   }
   return ids;
 }

@@ -22,7 +22,10 @@ struct Presence {
   Time in_state_since;
   Time created_at;
   MetadataDigest metadata;
+  std::uint32_t cpus = 1;
   model::IdlePolicy idle;
+  model::IngressPolicy ingress;
+  std::vector<std::string> token_holders;
   std::optional<model::SnapshotSchedule> schedule;
 
   model::Activity activity;  // Stored with the record's next change.
@@ -64,6 +67,9 @@ class Roster {
   }
   // For a request that names a sandbox and no tenant. Null if there is none.
   std::shared_ptr<Presence> find_anywhere(const std::string& sandbox_id) const;
+  // For a walk over all of them, the newest first, during which they may change. Null at its end.
+  std::shared_ptr<Presence> next_older(const Presence* presence) const;
+  std::size_t count_running(const std::string& tenant) const;
   bool runs(const std::string& tenant, const std::string& sandbox_id) const;
   // With the state that it is passing through.
   model::Sandbox as_shown(model::Sandbox sandbox) const;
@@ -75,7 +81,8 @@ class Roster {
   void forget(const std::string& sandbox_id);
   bool is_empty() const { return present_.empty(); }
 
-  // The ids of up to `limit` sandboxes, newest first. Their records have the last word on their metadata.
+  // The ids of up to `limit` sandboxes, in the filter's order. Their records have the last word on their
+  // metadata.
   std::vector<std::string> select(const std::string& tenant, const SandboxFilter& filter,
                                   const store::Position& after, std::size_t limit) const;
 
@@ -89,6 +96,7 @@ class Roster {
   struct Holdings {
     std::map<std::pair<Time, std::string>, const Presence*, std::greater<>> by_age;
     std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
+    std::size_t running = 0;
   };
 
   store::Store& store_;

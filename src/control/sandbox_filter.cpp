@@ -19,6 +19,7 @@ bool SandboxFilter::allows(model::SandboxState state) const {
 
 bool SandboxFilter::matches(const model::Sandbox& sandbox) const {
   const model::Metadata& present = sandbox.request.metadata;
+  if (template_name && *template_name != model::template_name_in(sandbox.request.template_ref)) return false;
   return allows(sandbox.state) && std::ranges::all_of(metadata, [&](const auto& wanted) {
            const auto found = present.find(wanted.first);
            return found != present.end() && metadata_text(found->second) == wanted.second;

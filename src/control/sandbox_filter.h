@@ -12,12 +12,17 @@ namespace paddock::control {
 struct SandboxFilter {
   std::vector<model::SandboxState> states;      // Empty: all.
   std::map<std::string, std::string> metadata;  // A number or a boolean matches its text.
+  std::optional<std::string> template_name;
+  std::optional<Time> created_after;
+  bool oldest_first = false;
 
-  bool is_empty() const { return states.empty() && metadata.empty(); }
+  bool is_empty() const {
+    return states.empty() && metadata.empty() && !template_name && !created_after && !oldest_first;
+  }
   bool allows(model::SandboxState state) const;
   bool matches(const model::Sandbox& sandbox) const;
 };
-BOOST_DESCRIBE_STRUCT(SandboxFilter, (), (states, metadata))
+BOOST_DESCRIBE_STRUCT(SandboxFilter, (), (states, metadata, template_name, created_after, oldest_first))
 
 // A hash of each entry, in order: small enough to keep for every sandbox, and seldom alike by chance.
 using MetadataDigest = std::vector<std::size_t>;

@@ -115,6 +115,7 @@ Task<std::string> Sandboxes::begin_create(const model::IdempotencyKey& key, mode
   sandbox.placement = co_await commons_.node.launch(sandbox, std::move(source));
   sandbox.created_at = sys::now();
   sandbox.activity = model::Activity::at(sandbox.created_at);
+  model::renew_lease(sandbox.request.idle, sandbox.created_at);
   model::Operation operation = new_operation(OperationKind::create_sandbox, sandbox.tenant, sandbox.id);
   mark_running(operation, changes);
 
@@ -144,7 +145,7 @@ Task<> Sandboxes::restart_create(std::shared_ptr<Running> running, model::Sandbo
     // Its tag may have moved meanwhile.
     std::string reference = sandbox.request.template_ref;
     if (const model::Origin& origin = sandbox.placement.origin; origin.image && origin.template_digest)
-      reference = reference.substr(0, reference.find_first_of(":@")) + "@" + *origin.template_digest;
+      reference = model::template_name_in(reference) + "@" + *origin.template_digest;
     model::TemplateSource source;
     if (!sandbox.saved) source = commons_.templates.choose(sandbox.tenant, reference);
     sandbox.placement = co_await commons_.node.launch(sandbox, std::move(source));
@@ -195,6 +196,7 @@ Task<> Sandboxes::finish_create(std::shared_ptr<Running> running,
     sandbox->state = report->failure ? SandboxState::failed : SandboxState::running;
     sandbox->updated_at = sys::now();
     sandbox->activity = model::Activity::at(sandbox->updated_at);
+    model::renew_lease(sandbox->request.idle, sandbox->updated_at);
     changes.put(*sandbox);
   } else if (!report && sandbox->failure) {
     operation.problem = {ErrorKind::internal, sandbox->failure->message, {}};

@@ -27,12 +27,14 @@ Task<> Services::start() {
   templates.apply_pools();
   co_await builds.start();
   timers.start();
+  metrics.start();
   housekeeping.start();
 }
 
 Task<> Services::stop() {
   co_await builds.stop();
   co_await timers.stop();
+  co_await metrics.stop();
   co_await housekeeping.stop();
   co_await lifecycle.stop();
   co_await sandboxes.stop();

@@ -5,6 +5,7 @@
 #include "control/builds.h"
 #include "control/egress_log.h"
 #include "control/keys.h"
+#include "control/metrics.h"
 #include "control/ports.h"
 #include "control/secrets.h"
 #include "control/sessions.h"
@@ -40,7 +41,9 @@ struct Services {
         snapshots(commons),
         guests(commons, lifecycle),
         sessions(commons, keys, lifecycle, guests),
-        ports(commons, keys, signing_secret),
+        tokens(roster, keys, signing_secret),
+        ports(commons, keys, tokens, signing_secret),
+        metrics(commons),
         egress_log(loop, records, machine, settings.expiry.logs) {}
 
   Task<> start();
@@ -68,7 +71,9 @@ struct Services {
   Snapshots snapshots;
   Guests guests;
   Sessions sessions;
+  SandboxTokens tokens;
   Ports ports;
+  Metrics metrics;
   EgressLog egress_log;
   // Signs what the installation hands out and takes back, such as page cursors.
   std::string signing_secret;

@@ -22,7 +22,8 @@ class Timers::Watch {
 
   std::optional<Time> next_time() const {
     std::optional<Time> next;
-    for (const std::optional<Time>& time : {idle_time(), expiry_time(), rolling_time(), sample_time()}) {
+    for (const std::optional<Time>& time : {model::lease_end(presence_.idle, presence_.state), idle_time(),
+                                            expiry_time(), rolling_time(), sample_time()}) {
       if (time) next = std::min(next.value_or(*time), *time);
     }
     return next ? std::optional(std::max(*next, not_before_)) : std::nullopt;
@@ -51,8 +52,11 @@ class Timers::Watch {
 
   std::optional<Time> expiry_time() const {
     const std::optional<Duration>& life = timers_.commons_.settings.expiry.suspended;
-    if (!life || presence_.state != SandboxState::suspended) return std::nullopt;
-    return presence_.in_state_since + std::chrono::floor<Time::duration>(*life);
+    const std::optional<Time> own =
+        model::retention_end(presence_.idle, presence_.state, presence_.in_state_since);
+    if (!life || presence_.state != SandboxState::suspended) return own;
+    return std::min(presence_.in_state_since + std::chrono::floor<Time::duration>(*life),
+                    own.value_or(Time::max()));
   }
 
   std::optional<Time> rolling_time() const {
@@ -69,6 +73,7 @@ class Timers::Watch {
 
   // Returns whether it failed.
   Task<bool> act() {
+    if (lease_has_ended(presence_)) co_return co_await end_lease();
     if (is_due(sample_time())) co_await sample_guest();
     if (is_running() && is_due(idle_time())) co_await look_for_commands();
 
@@ -90,6 +95,16 @@ class Timers::Watch {
       co_await run(model::OperationKind::checkpoint_sandbox, model::Cause::schedule, std::move(order));
       last_rolled_ = sys::now();  // However long one takes, the guest gets its time between two.
     }
+    co_return false;
+  }
+
+  Task<bool> end_lease() {
+    const model::Lease lease = presence_.idle.lease.value();
+    model::Order order{.with_memory = lease.keeps_memory};
+    if (lease.action != model::IdleAction::remove)
+      co_return co_await run(operation_for(lease.action), model::Cause::expiry, std::move(order));
+    const std::function<bool()> still_due = [this] { return lease_has_ended(presence_); };
+    co_await timers_.sandboxes_.remove_when(presence_, model::Cause::expiry, still_due);
     co_return false;
   }
 

@@ -5,8 +5,8 @@
 
 namespace paddock::control {
 
-// What happens to a sandbox with time: its idle stages, its rolling snapshots, and its expiry. A sandbox
-// with nothing ahead of it costs nothing here.
+// What happens to a sandbox with time: its lease, its idle stages, its rolling snapshots, and its expiry. A
+// sandbox with nothing ahead of it costs nothing here.
 class Timers {
  public:
   Timers(Commons& commons, Sandboxes& sandboxes, Lifecycle& lifecycle);

@@ -10,6 +10,19 @@ using model::OperationKind;
 using model::OperationState;
 using model::SandboxState;
 
+constexpr std::size_t kMaxTokenHolders = 16;
+
+// Returns whether that changed anything.
+bool set_lease(model::IdlePolicy& idle, std::int64_t length_ms, bool only_extends) {
+  const Time end = sys::now() + length_ms * 1ms;
+  if (only_extends && (!idle.lease || idle.lease->ends_at >= end)) return false;
+  const model::IdleStage* timeout = idle.as_timeout();
+  if (!idle.lease)
+    idle.lease = {length_ms, timeout != nullptr ? timeout->action : model::IdleAction::suspend};
+  idle.lease->ends_at = end;
+  return true;
+}
+
 void require_changeable(const model::Sandbox& sandbox) {
   if (sandbox.state == SandboxState::deleting)
     throw model::not_running(sandbox.id, sandbox.state, std::nullopt);
@@ -106,19 +119,40 @@ Task<std::string> Updates::apply_timeout(const model::IdempotencyKey& key, const
   model::Sandbox& sandbox = locked.sandbox;
   require_changeable(sandbox);
   model::IdlePolicy& idle = sandbox.request.idle;
-  if (idle.as_timeout() == nullptr) {
+  if (idle.lease) {
+    idle.lease->ends_at = sys::now() + timeout_ms * 1ms;
+  } else if (idle.as_timeout() != nullptr) {
+    idle.stages[0].after_ms = timeout_ms;
+  } else {
     throw Error(ErrorKind::failed_precondition,
                 "the sandbox's idle policy is more than a timeout, or is off (update its `auto_lifecycle`)");
   }
-  idle.stages[0].after_ms = timeout_ms;
   model::validate(idle);
   sandbox.activity.access = sys::now();
-  const auto due = model::next_stage(idle, sandbox.activity, sandbox.state, sys::now());
-  const std::string answer = sys::encode(NewTimeout{timeout_ms, due ? std::optional(due->at) : std::nullopt});
+  const std::string answer =
+      sys::encode(NewTimeout{timeout_ms, model::next_end(idle, sandbox.activity, sandbox.state)});
   store::Changes changes;
   changes.remember(key, answer, sys::now());
   co_await commons_.roster.commit(sandbox, std::move(changes));
   co_return answer;
+}
+
+Task<model::Sandbox> Updates::renew(const std::string& tenant, const std::string& sandbox_id,
+                                    Renewal renewal) {
+  Roster::Locked locked = co_await commons_.roster.lock(tenant, sandbox_id, after(kLockPatience));
+  model::Sandbox& sandbox = locked.sandbox;
+  require_changeable(sandbox);
+  bool changed = renewal.lease_ms && set_lease(sandbox.request.idle, *renewal.lease_ms, renewal.only_extends);
+  std::vector<std::string>& holders = sandbox.request.token_holders;
+  if (renewal.token_holder && std::ranges::count(holders, *renewal.token_holder) == 0) {
+    if (holders.size() == kMaxTokenHolders) holders.erase(holders.begin());
+    holders.push_back(*renewal.token_holder);
+    changed = true;
+  }
+  if (renewal.retention_ms) sandbox.request.idle.retention_ms = *renewal.retention_ms;
+  store::Changes changes;
+  if (changed || renewal.retention_ms) co_await commons_.roster.commit(sandbox, std::move(changes));
+  co_return std::move(sandbox);
 }
 
 }  // namespace paddock::control

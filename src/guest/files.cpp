@@ -6,6 +6,7 @@
 #include <set>
 
 #include "guest/draft.h"
+#include "guest/file_details.h"
 #include "sys/tree.h"
 
 namespace paddock::guest {
@@ -76,6 +77,12 @@ void send_tree(Job& job, const std::string& path, const model::FileRequest& requ
   job.end_output();
 }
 
+void hand_over(const std::string& path, const Account& account) {
+  struct stat status{};
+  if (::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && status.st_uid != account.uid)
+    check_path(::chown(path.c_str(), account.uid, account.gid), "change the owner of", path);
+}
+
 // No file changes until all have arrived.
 model::FileResult receive_files(Job& job, const Account& account, const model::FileRequest& request) {
   std::vector<model::FilePart> parts = request.batch;
@@ -98,7 +105,14 @@ model::FileResult receive_files(Job& job, const Account& account, const model::F
     }
   }
   for (Draft& draft : drafts) draft.commit();
-  return {.bytes = total, .files = drafts.size()};
+  model::FileResult result{.bytes = total, .files = drafts.size()};
+  for (const model::FilePart& part : parts) {
+    const std::string path = resolve(account, part.path);
+    if (request.privileged) hand_over(path, account);
+    if (request.attribute_prefix) replace_attributes(path, *request.attribute_prefix, request.attributes);
+    if (request.detailed) result.entries.push_back({.path = sys::as_utf8(path)});
+  }
+  return result;
 }
 
 model::FileResult receive_tree(Job& job, const std::string& path) {
@@ -120,22 +134,26 @@ void remove_path(const std::string& path, bool recursive) {
   }
 }
 
+model::FileInfo examine(const std::string& path, bool follow = false) {
+  struct stat status{};
+  check_path(::fstatat(AT_FDCWD, path.c_str(), &status, follow ? 0 : AT_SYMLINK_NOFOLLOW), "examine", path);
+  return describe(path, status);
+}
+
 model::FileResult carry_out(Job& job, const Account& account, const model::FileRequest& request) {
   const std::string path = resolve(account, request.path);
   model::FileResult result;
   if (request.verb == FileVerb::write) return receive_files(job, account, request);
   if (request.verb == FileVerb::unpack) return receive_tree(job, path);
   if (request.verb == FileVerb::stat) {
-    struct stat status{};
-    check_path(::fstatat(AT_FDCWD, path.c_str(), &status, request.follow ? 0 : AT_SYMLINK_NOFOLLOW),
-               "examine", path);
-    result.entries.push_back(describe(path, status));
+    result.entries.push_back(examine(path, request.follow));
   } else if (request.verb == FileVerb::list) {
     list_into(path, request.depth, result.entries);
   } else if (request.verb == FileVerb::mkdir) {
     if (!request.parents)
       check_path(::access(fs::path(path).parent_path().c_str(), F_OK), "make the folder", path);
     result.files = make_folders(path) ? 1 : 0;
+    if (request.detailed) result.entries.push_back(examine(path));
   } else if (request.verb == FileVerb::remove) {
     remove_path(path, request.recursive);
   } else {
@@ -143,14 +161,16 @@ model::FileResult carry_out(Job& job, const Account& account, const model::FileR
     if (request.parents) make_folders(fs::path(new_path).parent_path());
     sys::check(::rename(path.c_str(), new_path.c_str()), "rename {} to {}", sys::quote(path),
                sys::quote(new_path));
+    if (request.detailed) result.entries.push_back(examine(new_path));
   }
+  if (request.detailed && !result.entries.empty()) add_details(result.entries);
   return result;
 }
 
 }  // namespace
 
 void work_on_files(Job& job, const Account& account, const model::FileRequest& request, Replays& replays) {
-  become(account);
+  become(account, request.privileged);
   if (request.verb == FileVerb::read) {
     send_file(job, resolve(account, request.path), request);
   } else if (request.verb == FileVerb::pack) {

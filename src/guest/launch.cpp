@@ -8,6 +8,7 @@
 #include <csignal>
 #include <system_error>
 
+#include "guest/paths.h"
 #include "sys/text.h"
 
 namespace paddock::guest {
@@ -52,15 +53,14 @@ std::vector<std::string> places_to_look(const std::string& program, const std::s
 
 }  // namespace
 
-Launch::Launch(const model::Command& command, Account account)
+Launch::Launch(const model::Command& command, const model::Environment& env, Account account)
     : account_(std::move(account)),
-      cwd_(command.cwd.value_or(account_.workdir)),
+      cwd_(command.cwd ? resolve(account_, *command.cwd) : account_.workdir),
       cwd_required_(command.cwd.has_value()),
       has_terminal_(command.terminal.has_value()),
       arguments_(command.argv),
-      candidates_(places_to_look(command.argv.at(0), command.env.at("PATH"))) {
-  if (!cwd_.starts_with('/')) cwd_ = account_.workdir + "/" + cwd_;
-  for (const auto& [name, value] : command.env) environment_.push_back(fmt::format("{}={}", name, value));
+      candidates_(places_to_look(command.argv.at(0), env.at("PATH"))) {
+  for (const auto& [name, value] : env) environment_.push_back(fmt::format("{}={}", name, value));
   argv_ = sys::c_strings(arguments_);
   envp_ = sys::c_strings(environment_);
   paths_ = sys::c_strings(candidates_);

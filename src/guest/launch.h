@@ -17,8 +17,8 @@ namespace paddock::guest {
 // Keep this object until the child has run exec or ended, which a close-on-exec pipe tells.
 class Launch {
  public:
-  // `command.env` is the complete environment.
-  Launch(const model::Command& command, Account account);
+  // `env` is the complete environment.
+  Launch(const model::Command& command, const model::Environment& env, Account account);
   Launch(const Launch&) = delete;
   Launch& operator=(const Launch&) = delete;
   ~Launch() = default;

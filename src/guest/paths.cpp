@@ -1,13 +1,16 @@
 #include "guest/paths.h"
 
+#include <linux/securebits.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
 
 namespace paddock::guest {
 
-void become(const Account& account) {
+void become(const Account& account, bool privileged) {
   if (account.uid == 0) return;
+  if (privileged) check_path(::prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP), "become", account.name);
   // libc would change every thread. The real user stays root, so the account cannot signal the thread.
   long result = ::syscall(SYS_setgroups, account.groups.size(), account.groups.data());
   if (result == 0) result = ::syscall(SYS_setresgid, -1, account.gid, -1);

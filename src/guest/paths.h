@@ -9,8 +9,8 @@
 
 namespace paddock::guest {
 
-// For this thread alone, and for good.
-void become(const Account& account);
+// For this thread alone, and for good. A privileged one keeps root's rights.
+void become(const Account& account, bool privileged = false);
 
 // Absolute, and with no slash at its end.
 std::string resolve(const Account& account, std::string_view path);

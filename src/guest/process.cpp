@@ -56,12 +56,19 @@ StandardStreams terminal_streams(const Account& account, model::TerminalSize siz
 
 }  // namespace
 
-Process::Process(Services& services, std::string id, const model::Command& command, const Account& account)
+Process::Process(Services& services, std::string id, const model::Command& command,
+                 const model::Environment& env, const Account& account)
     : services_(services),
-      info_{.id = std::move(id), .argv = command.argv, .cwd = command.cwd, .user = command.user, .exit = {}},
+      info_{.id = std::move(id),
+            .argv = command.argv,
+            .cwd = command.cwd,
+            .user = command.user,
+            .env = command.env,
+            .tag = command.tag},
       wait_for_pipes_(command.wait_for_pipes),
       has_terminal_(command.terminal.has_value()),
-      launch_(std::make_unique<Launch>(command, account)),
+      timeout_target_(command.timeout_target),
+      launch_(std::make_unique<Launch>(command, env, account)),
       input_(services.poller) {
   Poller& poller = services.poller;
   auto [in, out] = command.terminal ? terminal_streams(account, *command.terminal)
@@ -102,7 +109,7 @@ void Process::on_launched() {
 
 void Process::on_timeout() {
   timed_out_ = true;
-  kill_tree();
+  signal({.signal = SIGKILL, .target = timeout_target_});
 }
 
 void Process::kill_tree() {
@@ -116,6 +123,12 @@ void Process::signal(const model::SignalRequest& request) {
   if (finished_at_) return;
   if (request.target == model::SignalTarget::tree) {
     kill_tree();
+    return;
+  }
+  if (request.target == model::SignalTarget::process) {
+    if (!reaped()) ::kill(info_.pid, request.signal);
+    wait_for_pipes_ = false;
+    finish_when_done();
     return;
   }
   // Until the child has its own session there is no group to signal.
@@ -202,8 +215,8 @@ model::ProcessExit Process::describe_exit() {
   return exit;
 }
 
-void Process::attach(const std::shared_ptr<link::Channel>& channel, std::uint64_t after_seq) {
-  Reader reader{.channel = channel, .next_seq = after_seq + 1, .gap = {}};
+void Process::attach(const std::shared_ptr<link::Channel>& channel, const model::AttachRequest& request) {
+  Reader reader{.channel = channel, .next_seq = request.from_now ? log_.end_seq() : request.after_seq + 1};
   if (reader.next_seq < log_.first_seq() || reader.next_seq > log_.end_seq()) {
     reader.next_seq = log_.first_seq();
     reader.gap = {.next_seq = log_.first_seq(), .lost = log_.first_seq() > 1};
@@ -241,7 +254,7 @@ bool Process::serve(Reader& reader) {
     return false;
   }
   if (!std::exchange(reader.greeted, true)) {
-    channel.send(link::MessageType::started, sys::encode(model::ProcessStarted{info_.pid}));
+    channel.send(link::MessageType::started, sys::encode(model::ProcessStarted{info_.pid, has_terminal_}));
     if (reader.gap) channel.send(link::MessageType::gap, sys::encode(*reader.gap));
   }
   for (; reader.next_seq < log_.end_seq() && channel.unsent() < kMaxUnsent; ++reader.next_seq) {

@@ -24,11 +24,12 @@ class Process : public std::enable_shared_from_this<Process> {
     std::function<void()> on_output;
   };
 
-  // `command.env` is the complete environment.
-  Process(Services& services, std::string id, const model::Command& command, const Account& account);
+  // `env` is the complete environment.
+  Process(Services& services, std::string id, const model::Command& command, const model::Environment& env,
+          const Account& account);
 
-  // Streams the process's events to `channel`, beginning after the chunk numbered `after_seq`.
-  void attach(const std::shared_ptr<link::Channel>& channel, std::uint64_t after_seq);
+  // Streams the process's events to `channel`.
+  void attach(const std::shared_ptr<link::Channel>& channel, const model::AttachRequest& request);
   // Gives up on a reader that a new epoch has cut off.
   void expect_no_reader();
   void signal(const model::SignalRequest& request);
@@ -39,6 +40,7 @@ class Process : public std::enable_shared_from_this<Process> {
   void on_reaped(int wait_status);
 
   const model::ProcessInfo& info() const { return info_; }
+  Deadline started_at() const { return started_at_; }
   bool failed_to_start() const { return start_failure_.has_value(); }
   bool reaped() const { return wait_status_.has_value(); }
   const std::optional<Deadline>& finished_at() const { return finished_at_; }
@@ -70,6 +72,7 @@ class Process : public std::enable_shared_from_this<Process> {
   model::ProcessInfo info_;
   bool wait_for_pipes_;
   bool has_terminal_;
+  model::SignalTarget timeout_target_;
   std::unique_ptr<Launch> launch_;
   Cgroup* cgroup_ = nullptr;
   std::optional<Watch> launch_pipe_;
@@ -86,6 +89,7 @@ class Process : public std::enable_shared_from_this<Process> {
   std::optional<Error> start_failure_;
   std::optional<int> wait_status_;
   bool timed_out_ = false;
+  Deadline started_at_ = Clock::now();
   std::optional<Deadline> finished_at_;
 };
 

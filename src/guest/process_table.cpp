@@ -33,6 +33,12 @@ bool is_more_expendable(const Process& a, const Process& b) {
   return rank(a) < rank(b);
 }
 
+bool answers_to(const Process& process, const std::string& name) {
+  const model::ProcessInfo& info = process.info();
+  return !process.failed_to_start() && (name == fmt::format("{}{}", model::kByPid, info.pid) ||
+                                        (info.tag && name == fmt::format("{}{}", model::kByTag, *info.tag)));
+}
+
 }  // namespace
 
 ProcessTable::ProcessTable(Poller& poller)
@@ -67,11 +73,11 @@ Process& ProcessTable::find_or_start(const model::AttachRequest& request) {
   const std::size_t id_hash = std::hash<std::string>()(request.process_id);
   if (!request.start || started_.contains(id_hash) || processes_.contains(request.process_id))
     return find(request.process_id);
-  model::Command command = *request.start;
+  const model::Command& command = *request.start;
   const Account account = this->account(command.user);
-  command.env = environment_for(command, account);
   make_room();
-  auto process = std::make_shared<Process>(services_, request.process_id, command, account);
+  auto process = std::make_shared<Process>(services_, request.process_id, command,
+                                           environment_for(command, account), account);
   remember_start(id_hash);
   return *processes_.emplace(request.process_id, std::move(process)).first->second;
 }
@@ -87,7 +93,20 @@ void ProcessTable::remember_start(std::size_t id_hash) {
 Process& ProcessTable::find(const std::string& id) {
   const auto found = processes_.find(id);
   if (found != processes_.end()) return *found->second;
+  Process* latest = nullptr;
+  for (const auto& [own_id, process] : processes_) {
+    if (answers_to(*process, id) && (latest == nullptr || process->started_at() > latest->started_at()))
+      latest = process.get();
+  }
+  if (latest != nullptr) return *latest;
   throw Error(ErrorKind::not_found, "the sandbox has no record of process {}", sys::quote(id));
+}
+
+Process& ProcessTable::find_to_act_on(const std::string& id) {
+  Process& process = find(id);
+  if (process.finished_at() && process.info().id != id)
+    throw Error(ErrorKind::not_found, "process {} has ended", sys::quote(id));
+  return process;
 }
 
 model::ProcessPage ProcessTable::list(const model::ProcessQuery& query) const {

@@ -32,6 +32,8 @@ class ProcessTable {
   // Starts the command if the request has one and the id is new.
   Process& find_or_start(const model::AttachRequest& request);
   Process& find(const std::string& id);
+  // The same, but a pid or a tag names no process that has ended.
+  Process& find_to_act_on(const std::string& id);
   model::ProcessPage list(const model::ProcessQuery& query) const;
 
  private:

@@ -56,7 +56,7 @@ void Service::dispatch(const std::shared_ptr<link::Channel>& channel, std::vecto
 
   if (name == method::kAttach) {
     const auto request = sys::decode<model::AttachRequest>(payload);
-    processes_.find_or_start(request).attach(channel, request.after_seq);
+    processes_.find_or_start(request).attach(channel, request);
   } else if (name == method::kIdentify) {
     identify(sys::decode<link::Identity>(payload));
     link::send_reply(*channel, link::Nothing{});
@@ -68,11 +68,13 @@ void Service::dispatch(const std::shared_ptr<link::Channel>& channel, std::vecto
     link::send_reply(*channel, process.info());
   } else if (name == method::kSignal) {
     const auto request = sys::decode<model::SignalRequest>(payload);
-    processes_.find(request.process_id).signal(request);
+    processes_.find_to_act_on(request.process_id).signal(request);
     link::send_reply(*channel, link::Nothing{});
   } else if (name == method::kInput) {
     const auto request = sys::decode<model::InputRequest>(payload);
-    processes_.find(request.process_id).input().write(channel, request, std::move(messages.at(1).payload));
+    processes_.find_to_act_on(request.process_id)
+        .input()
+        .write(channel, request, std::move(messages.at(1).payload));
   } else if (name.starts_with("volume/")) {
     volumes_.accept(channel, payload);
   } else if (name == method::kSettle) {
@@ -85,7 +87,7 @@ void Service::dispatch(const std::shared_ptr<link::Channel>& channel, std::vecto
     link::send_reply(*channel, link::CommandActivity{idle ? std::optional(*idle / 1ms) : std::nullopt});
   } else if (name == method::kResize) {
     const auto request = sys::decode<model::ResizeRequest>(payload);
-    processes_.find(request.process_id).resize(request.size);
+    processes_.find_to_act_on(request.process_id).resize(request.size);
     link::send_reply(*channel, link::Nothing{});
   } else if (name == method::kConnect) {
     relay_port(poller_, channel, sys::decode<link::PortNumber>(payload).port);
@@ -108,6 +110,11 @@ bool Service::dispatch_to_thread(const std::shared_ptr<link::Channel>& channel, 
     const auto request = sys::decode<model::WatchRequest>(payload);
     jobs_.start(channel, [request, account = processes_.account(request.user)](Job& job) {
       stream_file_events(job, account, request);
+    });
+  } else if (name == method::kKeptWatch) {
+    const auto request = sys::decode<model::KeptWatchRequest>(payload);
+    jobs_.start(channel, [this, request, account = processes_.account(request.watch.user)](Job& job) {
+      job.reply(kept_watches_.answer(account, request));
     });
   } else if (name == method::kChanges) {
     const auto request = sys::decode<model::ChangeRequest>(payload);

@@ -6,6 +6,7 @@
 
 #include "guest/changes.h"
 #include "guest/files.h"
+#include "guest/kept_watches.h"
 #include "guest/process_table.h"
 #include "guest/trust.h"
 #include "guest/volumes.h"
@@ -33,6 +34,7 @@ class Service {
   Jobs jobs_;
   Replays replays_;
   Changes changes_;
+  KeptWatches kept_watches_;
   Volumes volumes_;
   Trust trust_;
   std::string sandbox_id_;

@@ -37,6 +37,7 @@ model::GuestStats measure_stats() {
   const std::uint64_t memory = memory_figure("MemTotal:");
   return {.memory_max = memory,
           .memory_current = memory - std::min(memory, memory_figure("MemAvailable:")),
+          .memory_cache = memory_figure("Cached:"),
           .disk_max = disk.f_blocks * disk.f_frsize,
           .disk_current = (disk.f_blocks - disk.f_bfree) * disk.f_frsize,
           .pids_max = number_in("/proc/sys/kernel/threads-max"),

@@ -1,7 +1,9 @@
 #include "guest/watcher.h"
 
+#include <linux/magic.h>
 #include <sys/inotify.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include "guest/draft.h"
 #include "sys/tree.h"
@@ -112,11 +114,24 @@ std::vector<model::FileEvent> Watcher::take_events() {
   return std::exchange(events_, {});
 }
 
-void stream_file_events(Job& job, const Account& account, const model::WatchRequest& request) {
-  become(account);
-  const fs::path path = resolve(account, request.path);
+fs::path begin_watching(const Account& account, const model::WatchRequest& request) {
+  become(account, request.privileged);
+  fs::path path = resolve(account, request.path);
   struct stat status{};
   check_path(::lstat(path.c_str(), &status), "watch", path);
+  constexpr std::array<long, 5> kShared{FUSE_SUPER_MAGIC, NFS_SUPER_MAGIC, SMB_SUPER_MAGIC, SMB2_SUPER_MAGIC,
+                                        CIFS_SUPER_MAGIC};
+  struct statfs filesystem{};
+  if (request.local_only && ::statfs(path.c_str(), &filesystem) == 0 &&
+      std::ranges::count(kShared, filesystem.f_type) > 0) {
+    throw Error(ErrorKind::invalid, "{} is on a network mount, where others' changes are not seen",
+                sys::quote(path.native()));
+  }
+  return path;
+}
+
+void stream_file_events(Job& job, const Account& account, const model::WatchRequest& request) {
+  const fs::path path = begin_watching(account, request);
   // A file is watched from its folder, since most writers replace it.
   const bool is_file = !fs::is_directory(path);
   const fs::path root = is_file ? fs::canonical(path).parent_path() : path;

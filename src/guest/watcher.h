@@ -39,6 +39,9 @@ class Watcher {
   std::vector<model::FileEvent> events_;
 };
 
+// Of the requested path, which must be there. It makes this thread the account's.
+fs::path begin_watching(const Account& account, const model::WatchRequest& request);
+
 // Answers with no events once it is watching, and then with each batch, until the caller leaves.
 void stream_file_events(Job& job, const Account& account, const model::WatchRequest& request);
 

@@ -24,6 +24,12 @@ std::string encode_for_url(std::string_view text) {
   return boost::urls::encode(text, boost::urls::unreserved_chars);
 }
 
+std::string decode_from_url(std::string_view text) {
+  const auto encoded = boost::urls::make_pct_string_view({text.data(), text.size()});
+  if (!encoded) throw Error(ErrorKind::invalid, "{} is not percent-encoded", sys::quote(text));
+  return encoded->decode();
+}
+
 struct Client::State {
   sys::Duplex& peer() { return secured ? *secured : socket; }
 

@@ -28,6 +28,8 @@ struct ClientRequest {
 
 // As one value of a query.
 std::string encode_for_url(std::string_view text);
+// Throws if an escape is malformed. A "+" stays as it is.
+std::string decode_from_url(std::string_view text);
 
 // One HTTP/1.1 connection, for one exchange at a time.
 class Client {

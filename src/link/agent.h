@@ -36,6 +36,7 @@ class Agent final : public model::Guest {
   Task<model::FileResult> work_on_files(model::FileRequest request, model::ByteSource input) override;
   Task<model::FileReading> read_files(model::FileRequest request) override;
   Task<std::unique_ptr<model::FileWatch>> watch(model::WatchRequest request) override;
+  Task<model::KeptEvents> use_kept_watch(model::KeptWatchRequest request) override;
   Task<model::ChangeReport> track_changes(model::ChangeRequest request) override;
   Task<std::unique_ptr<sys::Duplex>> connect(std::uint16_t port) override;
 

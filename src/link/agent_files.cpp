@@ -82,6 +82,11 @@ Task<std::unique_ptr<model::FileWatch>> Agent::watch(model::WatchRequest request
   co_return watch;
 }
 
+Task<model::KeptEvents> Agent::use_kept_watch(model::KeptWatchRequest request) {
+  Call call(connection_, method::kKeptWatch, sys::encode(request));
+  co_return co_await await_reply<model::KeptEvents>(call, after(kFileWorkPatience));
+}
+
 Task<model::ChangeReport> Agent::track_changes(model::ChangeRequest request) {
   Call call(connection_, method::kChanges, sys::encode(request));
   model::ChangeReport report = co_await await_reply<model::ChangeReport>(call, after(kFileWorkPatience));

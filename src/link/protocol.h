@@ -20,13 +20,14 @@ constexpr std::string_view kInput = "process/input";    // model::InputRequest, 
 constexpr std::string_view kResize = "process/resize";  // model::ResizeRequest -> Nothing
 constexpr std::string_view kFiles = "files/work";   // model::FileRequest, bytes -> model::FileResult, bytes
 constexpr std::string_view kWatch = "files/watch";  // model::WatchRequest -> lists of model::FileEvent
-constexpr std::string_view kChanges = "files/changes";  // model::ChangeRequest -> model::ChangeReport
-constexpr std::string_view kConnect = "port/connect";   // PortNumber, bytes -> Nothing, bytes
-constexpr std::string_view kStats = "stats";            // Nothing -> model::GuestStats
-constexpr std::string_view kQuiesce = "quiesce";        // Nothing -> Nothing
-constexpr std::string_view kPing = "ping";              // Nothing -> Nothing
-constexpr std::string_view kActivity = "activity";      // Nothing -> CommandActivity
-constexpr std::string_view kSettle = "settle";          // Nothing -> Nothing
+constexpr std::string_view kKeptWatch = "files/kept-watch";  // model::KeptWatchRequest -> model::KeptEvents
+constexpr std::string_view kChanges = "files/changes";       // model::ChangeRequest -> model::ChangeReport
+constexpr std::string_view kConnect = "port/connect";        // PortNumber, bytes -> Nothing, bytes
+constexpr std::string_view kStats = "stats";                 // Nothing -> model::GuestStats
+constexpr std::string_view kQuiesce = "quiesce";             // Nothing -> Nothing
+constexpr std::string_view kPing = "ping";                   // Nothing -> Nothing
+constexpr std::string_view kActivity = "activity";           // Nothing -> CommandActivity
+constexpr std::string_view kSettle = "settle";               // Nothing -> Nothing
 }  // namespace method
 
 // Everything that makes a restored guest itself. The names apply only if `sandbox_id` differs from the one

@@ -87,7 +87,8 @@ struct FileRequest {
   std::optional<Once> once;
   // No permission is checked. The user only gives paths their home, and owns what is made or written.
   bool privileged = false;
-  // The result describes what was listed, made, written or renamed, with its details.
+  // The result has the details of what was examined, listed, made or renamed, and the paths that were
+  // written.
   bool detailed = false;
   // A written file gets these, in place of those that it had under the prefix.
   std::optional<std::string> attribute_prefix;
@@ -124,6 +125,23 @@ struct WatchRequest {
   bool local_only = false;  // Refuses a filesystem that others can change unseen, such as a volume.
 };
 BOOST_DESCRIBE_STRUCT(WatchRequest, (), (path, recursive, user, privileged, local_only))
+
+enum class KeptWatchVerb : std::uint8_t { open, take, close };
+BOOST_DESCRIBE_ENUM(KeptWatchVerb, open, take, close)
+
+// A watch whose events stay in the guest until they are taken, so it lasts through a suspend or a fork.
+struct KeptWatchRequest {
+  KeptWatchVerb verb = KeptWatchVerb::take;
+  std::string id;
+  WatchRequest watch;  // To open.
+};
+BOOST_DESCRIBE_STRUCT(KeptWatchRequest, (), (verb, id, watch))
+
+struct KeptEvents {
+  std::string root;
+  std::vector<FileEvent> events;  // Relative to that.
+};
+BOOST_DESCRIBE_STRUCT(KeptEvents, (), (root, events))
 
 enum class ChangeVerb : std::uint8_t { enable, disable, report };
 BOOST_DESCRIBE_ENUM(ChangeVerb, enable, disable, report)

@@ -53,6 +53,7 @@ class Guest {
   virtual Task<FileReading> read_files(FileRequest request) = 0;
   // Returns once it is watching.
   virtual Task<std::unique_ptr<FileWatch>> watch(WatchRequest request) = 0;
+  virtual Task<KeptEvents> use_kept_watch(KeptWatchRequest request) = 0;
   virtual Task<ChangeReport> track_changes(ChangeRequest request) = 0;
 
   // To a TCP port, also one that listens on loopback alone.

@@ -27,6 +27,10 @@ IdleAction action_behind(SandboxState state) {
   }
 }
 
+bool is_put_away(SandboxState state) {
+  return state == SandboxState::suspended || state == SandboxState::stopped;
+}
+
 Time idle_since(IdleClock clock, const IdlePolicy& policy, const Activity& activity) {
   if (clock == IdleClock::access_idle) return activity.access;
   if (clock == IdleClock::command_idle) return activity.command;
@@ -59,9 +63,14 @@ void validate(const IdlePolicy& policy) {
 }
 
 std::optional<Time> lease_end(const IdlePolicy& policy, SandboxState state) {
-  const bool is_put_away = state == SandboxState::suspended || state == SandboxState::stopped;
-  if (!policy.lease || is_put_away || policy.lease->action <= action_behind(state)) return std::nullopt;
+  if (!policy.lease || is_put_away(state) || policy.lease->action <= action_behind(state))
+    return std::nullopt;
   return policy.lease->ends_at;
+}
+
+std::optional<Time> retention_end(const IdlePolicy& policy, SandboxState state, Time since) {
+  return policy.retention_ms && is_put_away(state) ? std::optional(since + *policy.retention_ms * 1ms)
+                                                   : std::nullopt;
 }
 
 void renew_lease(IdlePolicy& policy, Time now, std::int64_t at_least_ms) {
@@ -79,6 +88,12 @@ std::optional<DueStage> next_stage(const IdlePolicy& policy, const Activity& act
     if (stage.action > action_behind(state) && (!next || urgency(due) < urgency(*next))) next = due;
   }
   return next;
+}
+
+std::optional<Time> next_end(const IdlePolicy& policy, const Activity& activity, SandboxState state) {
+  const std::optional<Time> end = lease_end(policy, state);
+  const std::optional<DueStage> due = next_stage(policy, activity, state, sys::now());
+  return due ? std::min(due->at, end.value_or(Time::max())) : end;
 }
 
 }  // namespace paddock::model

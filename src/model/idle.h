@@ -35,12 +35,14 @@ struct IdlePolicy {
   // How long after the last access the guest's own work still counts.
   std::optional<std::int64_t> max_guest_extension_ms;
   std::optional<Lease> lease;
+  std::optional<std::int64_t>
+      retention_ms;  // How long it may stay suspended or stopped before it is deleted.
 
   // The one stage, if this is no more than a timeout that suspends or deletes.
   const IdleStage* as_timeout() const;
 };
 BOOST_DESCRIBE_STRUCT(IdlePolicy, (),
-                      (wake_on_access, wake_on_command, stages, max_guest_extension_ms, lease))
+                      (wake_on_access, wake_on_command, stages, max_guest_extension_ms, lease, retention_ms))
 
 // When each last happened.
 struct Activity {
@@ -61,10 +63,15 @@ void validate(const IdlePolicy& policy);
 
 // When its lease ends, if that would change a sandbox in `state`. One that is put away has no end.
 std::optional<Time> lease_end(const IdlePolicy& policy, SandboxState state);
+// When it is deleted, if it has been in `state` since then.
+std::optional<Time> retention_end(const IdlePolicy& policy, SandboxState state, Time since);
 void renew_lease(IdlePolicy& policy, Time now, std::int64_t at_least_ms = 0);
 
 // Of the stages that would change a sandbox in `state`, the harshest that is due by `now`, or else the next.
 std::optional<DueStage> next_stage(const IdlePolicy& policy, const Activity& activity, SandboxState state,
                                    Time now);
+
+// When its lease or a stage will next change it, if nothing happens meanwhile.
+std::optional<Time> next_end(const IdlePolicy& policy, const Activity& activity, SandboxState state);
 
 }  // namespace paddock::model

@@ -124,8 +124,9 @@ BOOST_DESCRIBE_STRUCT(ResizeRequest, (), (process_id, size))
 
 struct ProcessStarted {
   int pid = 0;
+  bool has_terminal = false;
 };
-BOOST_DESCRIBE_STRUCT(ProcessStarted, (), (pid))
+BOOST_DESCRIBE_STRUCT(ProcessStarted, (), (pid, has_terminal))
 
 enum class OutputStream : std::uint8_t { out, err };
 

@@ -111,6 +111,11 @@ std::string compact_id(std::string sandbox_id);
 // From either of those, or from the form for host names, with "sbx-".
 std::optional<std::string> parse_sandbox_id(std::string_view text);
 
+// Without its tag or digest.
+inline std::string template_name_in(const std::string& reference) {
+  return reference.substr(0, reference.find_first_of(":@"));
+}
+
 Needs needs_of(const Sandbox& sandbox);
 Needs needs_of(const Snapshot& snapshot);
 

@@ -72,12 +72,15 @@ Task<std::vector<model::Snapshot>> Store::list_snapshots(const SnapshotQuery& qu
   // One for each index.
   Statement statement{
       "SELECT body FROM snapshots WHERE tenant = $1 AND (created_at, id) < ($2, $3) "
-      "AND ($4 IS NULL OR label = $4) ORDER BY created_at DESC, id DESC LIMIT $5",
-      {query.tenant, column(query.after.created_at), query.after.id, column(query.label), query.limit}};
+      "AND ($4 IS NULL OR label = $4) AND ($6 = '' OR substr(label, 1, length($6)) = $6) "
+      "ORDER BY created_at DESC, id DESC LIMIT $5",
+      {query.tenant, column(query.after.created_at), query.after.id, column(query.label), query.limit,
+       query.label_prefix}};
   if (query.sandbox_id) {
     statement.sql =
         "SELECT body FROM snapshots WHERE tenant = $1 AND (created_at, id) < ($2, $3) "
-        "AND ($4 IS NULL OR label = $4) AND sandbox_id = $6 ORDER BY created_at DESC, id DESC LIMIT $5";
+        "AND ($4 IS NULL OR label = $4) AND ($6 = '' OR substr(label, 1, length($6)) = $6) "
+        "AND sandbox_id = $7 ORDER BY created_at DESC, id DESC LIMIT $5";
     statement.parameters.emplace_back(*query.sandbox_id);
   }
   return select_all(database_, from_body<model::Snapshot>, std::move(statement));

@@ -24,6 +24,7 @@ struct SnapshotQuery {
   std::string tenant;
   std::optional<std::string> sandbox_id;
   std::optional<std::string> label;
+  std::string label_prefix;
   Position after;
   std::int64_t limit = 0;
 };

@@ -2,14 +2,15 @@
 
 #include "api/access.h"
 #include "api/e2b/routes.h"
-#include "sys/log.h"
 
 namespace paddock::api::e2b {
 namespace {
 
 std::span<const Route> all_routes() {
   static const std::vector<Route> all = join_routes({
+      history_routes(),  // Before the next, whose ids would match one of its paths.
       sandbox_routes(),
+      snapshot_routes(),
   });
   return all;
 }
@@ -35,6 +36,7 @@ Task<http::Response> Api::handle(http::Request& request) {
 }
 
 Task<http::Response> Api::serve(http::Request& request) {
+  if (is_preflight(request)) co_return answer_preflight(request);
   const std::string request_id = request_id_of(request);
   Call call{.services = services_, .request = request, .route = {}, .parameters = {}, .tenant = {}};
   std::string allowed;
@@ -45,14 +47,13 @@ Task<http::Response> Api::serve(http::Request& request) {
     if (route == nullptr) throw Error(ErrorKind::wrong_method, "this route takes {}", allowed);
     response = co_await answer_route(*route, call);
   } catch (const std::exception& failure) {
-    const Error error = model::Problem::from(failure).to_error();
-    if (error.kind() == ErrorKind::internal) log::error("request {} failed: {}", request_id, error.what());
-    response = error_response(error);
+    response = error_response(as_error(failure, request_id));
   }
   if (route != nullptr && route->credential == Credential::api_key)
     audit_request(*route, call, response, request_id);
   if (!allowed.empty()) response.headers.add("allow", allowed);
   response.headers.add("x-request-id", request_id);
+  allow_any_origin(request, response);
   co_return response;
 }
 

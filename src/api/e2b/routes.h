@@ -6,5 +6,7 @@
 namespace paddock::api::e2b {
 
 std::span<const Route> sandbox_routes();
+std::span<const Route> snapshot_routes();
+std::span<const Route> history_routes();
 
 }  // namespace paddock::api::e2b

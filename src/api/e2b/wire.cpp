@@ -1,5 +1,6 @@
 #include "api/e2b/wire.h"
 
+#include "sys/log.h"
 #include "sys/text.h"
 
 namespace paddock::api::e2b {
@@ -47,10 +48,19 @@ Task<model::Operation> succeed(const Call& call, control::OperationStatus status
   if (operation.state == model::OperationState::canceled)
     throw Error(ErrorKind::not_found, "sandbox {} was deleted meanwhile", operation.sandbox_id);
   if (!operation.completed_at) {
-    throw Error(ErrorKind::not_ready, "the {} is still under way{}{}", model::verb_of(operation.kind),
-                status.progress.empty() ? "" : ": ", status.progress);
+    throw Error(ErrorKind::not_ready, "the {} of sandbox {} is still under way{}{}",
+                model::verb_of(operation.kind), model::compact_id(operation.sandbox_id),
+                status.progress.empty() ? "" : ": ", status.progress)
+        .with("e2b_status",
+              "504");  // After a 503 the SDKs would try again, and time out with no word of why.
   }
   co_return operation;
+}
+
+Task<model::Operation> act(const Call& call, std::string id, model::OperationKind kind, model::Order order) {
+  const model::IdempotencyKey key = {.tenant = call.tenant};
+  control::OperationStatus status = co_await call.services.lifecycle.request(key, id, kind, std::move(order));
+  co_return co_await succeed(call, std::move(status));
 }
 
 http::Response page_response(const Paging& paging, json::array items,
@@ -58,6 +68,31 @@ http::Response page_response(const Paging& paging, json::array items,
   http::Response response = json_response(200, json::value(std::move(items)));
   if (next_position) response.headers.add("x-next-token", paging.cursor_for(*next_position));
   return response;
+}
+
+bool is_preflight(const http::Request& request) {
+  return request.method == "OPTIONS" && request.headers.find("access-control-request-method");
+}
+
+http::Response answer_preflight(const http::Request& request) {
+  http::Response response = no_content();
+  response.headers.add("access-control-allow-methods", "GET, POST, PUT, PATCH, DELETE");
+  response.headers.add("access-control-allow-headers", "*, authorization");
+  response.headers.add("access-control-max-age", "7200");
+  allow_any_origin(request, response);
+  return response;
+}
+
+void allow_any_origin(const http::Request& request, http::Response& response) {
+  if (!request.headers.find("origin")) return;
+  response.headers.set("access-control-allow-origin", "*");
+  response.headers.set("access-control-expose-headers", "*");
+}
+
+Error as_error(const std::exception& failure, std::string_view request_id) {
+  Error error = model::Problem::from(failure).to_error();
+  if (error.kind() == ErrorKind::internal) log::error("request {} failed: {}", request_id, error.what());
+  return error;
 }
 
 int status_of(const Error& error) {

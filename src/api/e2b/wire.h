@@ -26,6 +26,8 @@ model::IdempotencyKey key_of(const Call& call, std::string_view content = "");
 
 // Waits for it as long as the SDKs do, and throws unless it has then succeeded.
 Task<model::Operation> succeed(const Call& call, control::OperationStatus status);
+// The same for an action that it first requests.
+Task<model::Operation> act(const Call& call, std::string id, model::OperationKind kind, model::Order order);
 
 inline Paging paging_of(const Call& call, std::string_view collection) {
   return {call, collection, "nextToken"};
@@ -34,6 +36,13 @@ http::Response page_response(const Paging& paging, json::array items,
                              const std::optional<std::string>& next_position);
 inline http::Response no_content() { return {.status = 204}; }
 
+// The SDKs also run in browsers. No cookie opens anything here, so any page may ask.
+bool is_preflight(const http::Request& request);
+http::Response answer_preflight(const http::Request& request);
+void allow_any_origin(const http::Request& request, http::Response& response);
+
+// Logs it, if it is our fault.
+Error as_error(const std::exception& failure, std::string_view request_id);
 // The detail `e2b_status` overrides the status of the error's kind.
 int status_of(const Error& error);
 http::Response error_response(const Error& error);

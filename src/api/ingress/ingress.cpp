@@ -103,6 +103,7 @@ http::Response refusal(const Error& error) {
   http::Response response{.status = 503, .body = fmt::format("Paddock: {}\n", error.what())};
   if (error.kind() == ErrorKind::invalid) response.status = 400;
   if (error.kind() == ErrorKind::unauthorized || error.kind() == ErrorKind::not_found) response.status = 401;
+  if (error.kind() == ErrorKind::forbidden) response.status = 403;
   if (error.kind() == ErrorKind::rate_limited) response.status = 429;
   if (error.detail("fault") == "guest") response.status = 502;
   response.headers.add("content-type", "text/plain; charset=utf-8");
@@ -113,45 +114,55 @@ http::Response refusal(const Error& error) {
 
 }  // namespace
 
-Task<http::Response> Ingress::handle(http::Request& request) {
+std::optional<control::PortAddress> port_in_host(const http::Request& request) {
   const std::string_view host = request.headers.find("host").value_or("");
-  const auto address = control::port_address_in(host.substr(0, host.find(':')));
-  return address ? serve(request, *address) : rest_.handle(request);
+  return control::port_address_in(host.substr(0, host.find(':')));
 }
 
-Task<http::Response> Ingress::serve(http::Request& request, control::PortAddress address) {
-  control::Ports& ports = services_.ports;
-  const std::string host = sys::to_lower(request.headers.find("host").value());
+Task<http::Response> pass_in(control::Services& services, http::Request& request,
+                             control::PortAddress address, std::vector<std::string> other_tokens) {
+  control::Ports& ports = services.ports;
+  const std::string host = sys::to_lower(request.headers.find("host").value_or(""));
   // TLS may have ended at a proxy in front.
   const bool is_https = request.is_secure ||
                         (ports.settings.is_https && !host.substr(0, host.find(':')).ends_with(".localhost"));
   const std::string origin = (is_https ? "https://" : "http://") + host;
-  try {
-    if (!sys::is_word(host, "-_.:")) throw Error(ErrorKind::invalid, "the Host header is malformed");
-    Tokens tokens(request, is_https);
-    std::vector<std::string> usable = tokens.stated;
-    if (!is_asked_by_stranger(request, address, origin))
-      usable.insert(usable.end(), tokens.in_cookies.begin(), tokens.in_cookies.end());
-    const control::Admission admission = co_await ports.admit(address, usable);
-    if (tokens.is_link && request.method == "GET" && request.headers.lists("accept", "text/html"))
-      co_return without_link(admission, origin + request.target);
+  if (!sys::is_word(host, "-_.:[]")) throw Error(ErrorKind::invalid, "the Host header is malformed");
+  const Tokens tokens(request, is_https);
+  std::vector<std::string> usable = std::move(other_tokens);
+  usable.insert(usable.end(), tokens.stated.begin(), tokens.stated.end());
+  if (!is_asked_by_stranger(request, address, origin))
+    usable.insert(usable.end(), tokens.in_cookies.begin(), tokens.in_cookies.end());
+  const control::Admission admission = co_await ports.admit(address, usable);
+  if (tokens.is_link && request.method == "GET" && request.headers.lists("accept", "text/html"))
+    co_return without_link(admission, origin + request.target);
 
-    const std::string inside = fmt::format("http://localhost:{}", address.port);
-    // Servers compare it with Host. Those that know of proxies compare a form's with X-Forwarded-Host
-    // instead.
-    if (request.headers.find("origin") == origin && request.asks_for_upgrade())
-      request.headers.set("origin", inside);
-    const std::function<Task<>()> ending = [&ports, admission] { return ports.wait_until_ended(admission); };
-    http::Response response =
-        co_await forward_to_guest(services_, admission.tenant, address, request, origin, ending);
-    std::string* location = response.headers.value_of("location");
-    if (location != nullptr && (*location + "/").starts_with(inside + "/"))
-      location->replace(0, inside.size(), origin);
-    confine_cookies(response.headers, "");
-    response.headers.remove("clear-site-data");  // It reaches the cookies of every sibling host.
-    // A cache in front would otherwise hand a private port's files to anyone.
-    if (!admission.key_id.empty()) response.headers.add("cache-control", "private");
-    co_return response;
+  const std::string inside = fmt::format("http://localhost:{}", address.port);
+  const bool changes_host = !services.roster.find(admission.tenant, address.sandbox_id)->ingress.host.empty();
+  // Servers compare it with Host. Those that know of proxies compare a form's with X-Forwarded-Host instead.
+  if (changes_host && request.headers.find("origin") == origin && request.asks_for_upgrade())
+    request.headers.set("origin", inside);
+  const std::function<Task<>()> ending = [&ports, admission] { return ports.wait_until_ended(admission); };
+  http::Response response =
+      co_await forward_to_guest(services, admission.tenant, address, request, origin, ending);
+  std::string* location = response.headers.value_of("location");
+  if (location != nullptr && (*location + "/").starts_with(inside + "/"))
+    location->replace(0, inside.size(), origin);
+  confine_cookies(response.headers, "");
+  response.headers.remove("clear-site-data");  // It reaches the cookies of every sibling host.
+  // A cache in front would otherwise hand a private port's files to anyone.
+  if (!admission.key_id.empty()) response.headers.add("cache-control", "private");
+  co_return response;
+}
+
+Task<http::Response> Ingress::handle(http::Request& request) {
+  const std::optional<control::PortAddress> address = port_in_host(request);
+  return address ? serve(request, *address) : rest_.handle(request);
+}
+
+Task<http::Response> Ingress::serve(http::Request& request, control::PortAddress address) {
+  try {
+    co_return co_await pass_in(services_, request, std::move(address), std::vector<std::string>());
   } catch (const Error& error) {
     co_return refusal(error);
   }

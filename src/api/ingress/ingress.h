@@ -21,6 +21,12 @@ class Ingress final : public http::Handler {
   http::Handler& rest_;
 };
 
+std::optional<control::PortAddress> port_in_host(const http::Request& request);
+
+// Checks the client's right to the port, by the request's link or by `other_tokens`, and forwards it.
+Task<http::Response> pass_in(control::Services& services, http::Request& request,
+                             control::PortAddress address, std::vector<std::string> other_tokens);
+
 // A link is the port's URL with this in its query.
 constexpr std::string_view kTokenParameter = "paddock_token";
 

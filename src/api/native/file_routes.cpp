@@ -1,3 +1,4 @@
+#include "api/guest_files.h"
 #include "api/native/errors.h"
 #include "api/native/guest_routes.h"
 #include "api/native/session_routes.h"
@@ -16,7 +17,6 @@ constexpr std::size_t kMaxWriteBody = 23'134'210;
 constexpr std::size_t kMaxBatchBody = 6'553'600;
 constexpr std::size_t kMaxBatchBytes = 3 * kMiB;
 constexpr std::size_t kMaxBatchEntries = 256;
-constexpr Duration kContentPatience = 10min;
 
 struct BatchEntry {
   std::optional<std::string> path;
@@ -111,20 +111,6 @@ Task<http::Response> change_file(const Call& call, model::FileRequest request) {
   co_return json_response(200, json::object{{"ok", true}});
 }
 
-Task<> send_content(sys::Duplex& content, std::uint64_t most, const http::BodyWriter& write) {
-  try {
-    for (std::string bytes;; bytes.clear()) {
-      const std::size_t count = co_await content.read(bytes, after(kContentPatience));
-      if (count == 0) co_return;
-      if (count > most) throw Error(ErrorKind::protocol, "the guest sent more than was asked for");
-      most -= count;
-      co_await write(bytes);
-    }
-  } catch (const Error& error) {
-    throw Error(ErrorKind::unavailable, "{}", error.what()).with("cause_for_client", error.what());
-  }
-}
-
 Task<http::Response> download(const Call& call, model::FileRequest request) {
   const std::shared_ptr<control::Visit> visit = co_await visit_for_files(call);
   const auto reading = std::make_shared<model::FileReading>();
@@ -136,11 +122,7 @@ Task<http::Response> download(const Call& call, model::FileRequest request) {
   http::Response response =
       bytes_response(request.verb == FileVerb::pack ? "application/x-tar" : "application/octet-stream");
   response.headers.add("x-file-mode", fmt::format("{:o}", reading->info.mode));
-  response.length = reading->length;
-  response.stream = [visit, reading,
-                     most = request.length.value_or(UINT64_MAX)](const http::BodyWriter& write) {
-    return send_content(*reading->content, most, write);
-  };
+  stream_content(response, visit, reading, request.length);
   co_return response;
 }
 
@@ -177,7 +159,8 @@ Task<http::Response> upload(const Call& call, FileVerb verb) {
 
 json::object file_view(const model::FileInfo& info) {
   json::object object = sys::to_json(info).as_object();
-  object["name"] = info.path == "/" ? "/" : info.path.substr(info.path.rfind('/') + 1);
+  object.erase("details");
+  object["name"] = name_in(info.path);
   object["modified_at"] = time_view(info.modified_at);
   return object;
 }

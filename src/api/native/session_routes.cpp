@@ -154,9 +154,7 @@ Task<http::Response> list_sessions(const Call& call) {
       call.tenant, sandbox_id, kind, std::move(position), paging.limit());
   json::array data;
   for (const model::Session& session : page.records) data.push_back(session_view(session));
-  std::optional<std::string> next;
-  if (page.more) next = sys::encode(store::Position{page.records.back().created_at, page.records.back().id});
-  co_return json_response(200, paging.page(std::move(data), next));
+  co_return json_response(200, paging.page(std::move(data), position_after(page)));
 }
 
 Task<http::Response> get_session(const Call& call) {

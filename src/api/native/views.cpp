@@ -81,7 +81,6 @@ json::object view(const model::Sandbox& sandbox) {
       sandbox.failure ? sandbox.failure->message : fmt::format("the sandbox is {}", state);
   const model::IdlePolicy& idle = sandbox.request.idle;
   const model::IdleStage* timeout = idle.as_timeout();
-  const auto due = model::next_stage(idle, sandbox.activity, sandbox.state, sys::now());
   return {
       {"id", sandbox.id},
       {"name", sys::to_json(sandbox.request.name)},
@@ -95,7 +94,7 @@ json::object view(const model::Sandbox& sandbox) {
       {"resources", sys::to_json(sandbox.request.resources)},
       {"metadata", sys::to_json(sandbox.request.metadata)},
       {"volume_mounts", mounts_view(sandbox.request.mounts)},
-      {"expires_at", due ? time_view(due->at) : json::value()},
+      {"expires_at", time_view(model::next_end(idle, sandbox.activity, sandbox.state))},
       {"idle_timeout", timeout != nullptr ? json::value(duration_text(timeout->after_ms)) : json::value()},
       {"idle_action", timeout != nullptr ? json::value(action_name(timeout->action)) : json::value()},
       {"created_at", time_view(sandbox.created_at)},

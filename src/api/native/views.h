@@ -20,9 +20,7 @@ template <class Record>
 json::object page_view(const Paging& paging, const control::Page<Record>& page) {
   json::array data;
   for (const Record& record : page.records) data.push_back(view(record));
-  std::optional<std::string> next;
-  if (page.more) next = sys::encode(store::Position{page.records.back().created_at, page.records.back().id});
-  return paging.page(std::move(data), next);
+  return paging.page(std::move(data), position_after(page));
 }
 
 // The 202 for a request that began an operation.
