@@ -21,7 +21,7 @@ struct Row {
   std::string (*settings)(const fs::path&) = nullptr;
 };
 
-constexpr std::array<Row, 10> kRows{{{"S1", node::Settings::kDefaultPoolSize, measure_pooled_create},
+constexpr std::array<Row, 11> kRows{{{"S1", node::Settings::kDefaultPoolSize, measure_pooled_create},
                                      {"S2", 0, measure_unpooled_create},
                                      {"S3", 0, measure_command},
                                      {"S4", 0, measure_transfers},
@@ -30,6 +30,7 @@ constexpr std::array<Row, 10> kRows{{{"S1", node::Settings::kDefaultPoolSize, me
                                      {"S7", 0, measure_idle_cost},
                                      {"S8", 0, measure_egress, egress_settings},
                                      {"import", 0, measure_import},
+                                     {"e2b", node::Settings::kDefaultPoolSize, measure_e2b},
                                      {"S7s", 0, measure_suspended}}};
 
 Task<> measure_rows(node::Host& host, node::Templates& templates, std::vector<Row> rows, Report& report) {

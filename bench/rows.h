@@ -34,6 +34,7 @@ double available_mib();
 Task<> measure_egress(Bench& bench);  // S8
 
 Task<> measure_import(Bench& bench);
+Task<> measure_e2b(Bench& bench);
 
 // For the server of S8, whose home is in `folder`.
 std::string egress_settings(const fs::path& folder);

@@ -5,6 +5,7 @@
 #include "cli/home_lock.h"
 #include "http/sse.h"
 #include "model/network_rules.h"
+#include "model/sandbox.h"
 #include "sys/ids.h"
 #include "sys/socket.h"
 #include "sys/text.h"
@@ -188,7 +189,7 @@ std::string text_at(const json::value& object, std::string_view key) {
 }
 
 std::string sandbox_path(const std::string& id) {
-  if (sys::is_id(id, "sbx_")) return "/v1/sandboxes/" + id;
+  if (const auto known = model::parse_sandbox_id(id)) return "/v1/sandboxes/" + *known;
   throw Error(ErrorKind::invalid, "{} is not a sandbox's id (`paddock ls` lists them)", sys::quote(id));
 }
 

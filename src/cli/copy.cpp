@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 #include "cli/lifecycle.h"
 #include "cli/transfer.h"
+#include "model/sandbox.h"
 
 namespace paddock::cli {
 namespace {
@@ -10,7 +11,8 @@ namespace {
 struct CopyPlace {
   explicit CopyPlace(const std::string& text) : path(text) {
     const std::size_t colon = text.find_first_of(":/");
-    if (colon == std::string::npos || text[colon] != ':' || !text.starts_with("sbx_")) return;
+    if (colon == std::string::npos || text[colon] != ':') return;
+    if (!text.starts_with("sbx_") && !model::parse_sandbox_id(text.substr(0, colon))) return;
     sandbox_id = text.substr(0, colon);
     path = colon + 1 == text.size() ? "." : text.substr(colon + 1);
   }

@@ -47,6 +47,14 @@ def control(server, method, target, body=None, **headers):
     return fetch(server, target, method, body, **{"x_api_key": server.key, **headers})
 
 
+def envd(server, sbx, target, body=None, port=49983, **headers):
+    """With the routing headers, and unless it is given or None, the sandbox's token."""
+    routing = {"e2b_sandbox_id": sbx.sandbox_id, "e2b_sandbox_port": str(port)}
+    headers = {"x_access_token": sbx._envd_access_token, **routing, **headers}
+    given = {name: value for name, value in headers.items() if value is not None}
+    return fetch(server, target, "GET" if body is None else "POST", body, **given)
+
+
 def node(*arguments, env=None, **options):
     options = {"capture_output": True, "text": True, "timeout": 10 * PATIENCE, **options}
     if "input" not in options:

@@ -3,6 +3,7 @@
 #include "api/e2b/sandbox_views.h"
 #include "api/e2b/template_names.h"
 #include "http/client.h"
+#include "model/limits.h"
 #include "sys/text.h"
 
 namespace paddock::api::e2b {

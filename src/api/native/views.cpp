@@ -20,10 +20,11 @@ json::value stop_reason_of(const model::Sandbox& sandbox) {
   const auto& [by, cause, at] = *sandbox.stop;
   const bool is_idle = cause == model::Cause::idle;
   std::string_view reason = is_idle ? "idle" : "requested";
+  std::string_view why = is_idle ? "by its idle policy" : "on request";
   if (by == model::OperationKind::kill_sandbox) reason = "killed";
+  if (cause == model::Cause::expiry) std::tie(reason, why) = std::pair("expired", "at the end of its lease");
   return {{"reason", reason},
-          {"message", fmt::format("{} at {}, {}", model::verb_of(by), sys::to_rfc3339(at),
-                                  is_idle ? "by its idle policy" : "on request")}};
+          {"message", fmt::format("{} at {}, {}", model::verb_of(by), sys::to_rfc3339(at), why)}};
 }
 
 json::value schedule_view(const std::optional<model::SnapshotSchedule>& schedule) {
