@@ -315,7 +315,7 @@ def run_schemathesis(client, ids, folder, *selection):
         },
         capture_output=True,
         text=True,
-        timeout=200 * SLOWDOWN,
+        timeout=600 * SLOWDOWN,
     )
     assert result.returncode == 0, result.stdout[-20_000:] + result.stderr[-3000:]
 

@@ -6,6 +6,7 @@ tests/faults/inject.cpp lists the server's steps in a dry run, and then brings a
 import collections
 import concurrent.futures
 import contextlib
+import errno
 import itertools
 import os
 import signal
@@ -411,10 +412,18 @@ def small_disk():
 
 @contextlib.contextmanager
 def filled(folder, but_for):
-    disk = os.statvfs(folder)
+    def fill():
+        disk = os.statvfs(folder)
+        with open(folder / "filler", "wb") as filler:
+            try:
+                os.posix_fallocate(filler.fileno(), 0, disk.f_bavail * disk.f_frsize - but_for)
+            except OSError as error:  # The server or a guest has written meanwhile.
+                assert error.errno == errno.ENOSPC
+                return False
+        return True
+
     assert os.path.ismount(folder)
-    with open(folder / "filler", "wb") as filler:
-        os.posix_fallocate(filler.fileno(), 0, disk.f_bavail * disk.f_frsize - but_for)
+    wait_until(fill, "the disk to be filled")
     yield
     (folder / "filler").unlink()
 
