@@ -93,7 +93,6 @@ Task<std::string> Volumes::begin_create(const model::IdempotencyKey& key, model:
 }
 
 Task<> Volumes::reserve(const model::Volume& volume) {
-  const auto guard = co_await tenant_locks_.lock(volume.tenant, after(kLockPatience));
   store::Changes changes;
   store::add_unready(changes, volume);
   const bool is_added = co_await commons_.store.try_commit(std::move(changes), store::Durability::disk);
@@ -105,6 +104,8 @@ Task<> Volumes::reserve(const model::Volume& volume) {
 // The record comes before the folder, so no folder is ever removed just because no record names it.
 Task<> Volumes::make(const model::IdempotencyKey& key, const model::Volume& volume,
                      std::string& operation_id) {
+  // Until it ends, a volume counts twice: by its claim, and by its record.
+  const auto guard = co_await tenant_locks_.lock(volume.tenant, after(kLockPatience));
   const Quotas::Claim claim =
       co_await commons_.tenants.require_storage(volume.tenant, volume.size_mib * kMiB);
   co_await reserve(volume);
