@@ -51,6 +51,7 @@ Setters setters_for(Config& config) {
       {"snapshots.keep_disks_for", duration_setting(config.node.keep_disks_for)},
       {"expiry.suspended", optional_setting(config.control.expiry.suspended, duration_setting)},
       {"expiry.snapshots", optional_setting(config.control.expiry.snapshots, duration_setting)},
+      {"iam.token_lifetime", duration_setting(config.control.iam.token_lifetime)},
       {"expiry.logs", duration_setting(config.control.expiry.logs)},
       {"templates.unload_after", duration_setting(config.node.unload_after)},
   };
@@ -106,6 +107,8 @@ Config Config::parse(std::string_view text, const std::string& origin) {
     apply_table(toml::parse(text), "", setters);
     finish_egress_settings(config);
     finish_listener_settings(config);
+    if (const Duration life = config.control.iam.token_lifetime; life < 2s || life > 12h)
+      throw Error(ErrorKind::invalid, "`iam.token_lifetime` must be from 2s to 12h");
   } catch (const Error& error) {
     const std::string_view line = error.detail("line");
     throw Error(ErrorKind::invalid, "{}{}{}: {}", origin, line.empty() ? "" : ", line ", line, error.what());

@@ -67,7 +67,8 @@ void edit(json::object& policy, const EgressEdit& options) {
     const bool is_public = rule == "*" || rule == model::kPublicProfile;
     bool found = is_public && std::exchange(egress["default_action"], "deny") == "allow";
     bool stands = false;
-    for (const char* action : {"allow", "deny"}) {
+    for (const char* action : {"allow", "deny", "deny_unless_allowed"}) {
+      if (!egress.contains(action)) continue;
       json::array& entries = egress.at(action).as_array();
       // A rule that is there already may cover more ports than the new one.
       const auto is_same = [&](const auto& entry) { return is_entry_for(entry, rule); };

@@ -31,11 +31,14 @@ void log_platform(const Platform& platform) {
   if (!platform.settings.cgroup) log::warning("sandboxes have no cgroup limits: {}", platform.why_no_cgroups);
 }
 
-control::IngressSettings ingress_for(const Config& config, const sys::TcpListener& listener) {
+std::string public_url_of(const Config& config, const sys::TcpListener& listener) {
+  if (!config.public_url.empty()) return config.public_url;
   const bool has_tls = config.certificate_file.has_value();
-  const std::string own_url =
-      (has_tls && !config.ingress_domain.empty() ? "https://" : "http://") + listener.address;
-  const http::Origin origin = http::parse_origin(config.public_url.empty() ? own_url : config.public_url);
+  return (has_tls && !config.ingress_domain.empty() ? "https://" : "http://") + listener.address;
+}
+
+control::IngressSettings ingress_for(const Config& config, const sys::TcpListener& listener) {
+  const http::Origin origin = http::parse_origin(public_url_of(config, listener));
   const bool is_local = listener.loopback && config.public_url.empty() && config.ingress_domain.empty();
   return {.domain = config.ingress_domain.empty() ? "localhost" : config.ingress_domain,
           .is_https = origin.is_https,
@@ -108,6 +111,7 @@ Task<int> execute(Context& context, Serve options) {
   sys::TcpListener listener = listen_on(options.listen.value_or(config.listen));
 
   config.node.egress.api_port = sys::IpEndpoint::local_end_of(listener.socket.get()).value().port;
+  config.control.iam.issuer = public_url_of(config, listener);
   std::optional<http::TlsIdentity> tls;
   if (config.certificate_file) tls = read_tls_identity(config);
 

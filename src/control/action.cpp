@@ -219,8 +219,7 @@ Task<> Action::run_as(model::Sandbox target, bool with_memory, store::Changes ch
 Task<> Action::commit_running(const model::Sandbox& target, store::Changes changes, Roster::Locked& locked) {
   locked = co_await reread();
   model::Sandbox& sandbox = locked.sandbox;
-  SecretLoans::Receipts receipts =
-      co_await commons_.loans.lend_again(sandbox.tenant, sandbox.request.network);
+  SecretLoans::Receipts receipts = co_await commons_.loans.lend_again(sandbox);
   enter(sandbox, SandboxState::running);
   sandbox.placement = target.placement;
   sandbox.saved = target.saved;
@@ -330,14 +329,17 @@ Task<> Action::commit_children(const std::vector<model::PreparedChild>& prepared
     result.sandbox_id = children.back().id;
     changes.put(children.back());
   }
-  const SecretLoans::Receipts receipts =
-      co_await commons_.loans.lend_again(parent.tenant, children.front().request.network);
+  std::map<std::string, SecretLoans::Receipts> receipts;
+  for (const model::Sandbox& child : children) {
+    SecretLoans::Receipts own = co_await commons_.loans.lend_again(child);
+    receipts.emplace(child.id, std::move(own));
+  }
   parent.activity.access = sys::now();
   co_await commit(parent, std::move(changes));
   claims_.resize(children.size());
   const std::uint64_t disk_bytes = commons_.tenants.quotas().share_of_child(sandbox_).disk_bytes;
   for (const model::Sandbox& child : children) {
-    commons_.roster.note(child).receipts = receipts;
+    commons_.roster.note(child).receipts = std::move(receipts.at(child.id));
     commons_.roster.ledger_of(child.tenant).expect_disk(child.id, disk_bytes);
     claims_.pop_back();
     co_await commons_.node.activate(child);

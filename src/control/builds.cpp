@@ -118,6 +118,9 @@ Task<model::Build> Builds::submit(std::string tenant, std::string name, model::B
   for (const std::string& tag : request.tags) validate_tag(tag);
   if (request.network) {
     model::validate(*request.network, commons_.settings.profiles);
+    // A template's apps start again with no secret lent, and must not go round a proxy then.
+    if (request.network->proxy || !request.network->workload_tokens.empty())
+      throw Error(ErrorKind::invalid, "a build cannot have a proxy of its own, or workload tokens");
     commons_.loans.take_in(tenant, *request.network, {});
   }
   if (unfinished(tenant).size() >= kMaxUnfinishedBuilds)

@@ -26,8 +26,7 @@ Task<> Sandboxes::start() {
     // Its use since its record last changed is not known.
     if (sandbox.state == SandboxState::running) sandbox.activity = model::Activity::at(sys::now());
     Presence& presence = commons_.roster.note(sandbox);
-    if (model::has_vm(sandbox.state))
-      presence.receipts = co_await commons_.loans.lend_again(sandbox.tenant, sandbox.request.network);
+    if (model::has_vm(sandbox.state)) presence.receipts = co_await commons_.loans.lend_again(sandbox);
   }
   co_await commons_.node.recover(std::move(sandboxes));
   tasks_.spawn(follow_failures());
@@ -110,8 +109,7 @@ Task<std::string> Sandboxes::begin_create(const model::IdempotencyKey& key, mode
   Throttle::Ticket turn =
       co_await commons_.tenants.throttle_of(sandbox.tenant).take_start_turn(1, after(kCreateTurnPatience));
   const model::NetworkPolicy none;
-  SecretLoans::Receipts receipts =
-      co_await commons_.loans.lend(sandbox.tenant, sandbox.request.network, none);
+  SecretLoans::Receipts receipts = co_await commons_.loans.lend(sandbox, none);
   sandbox.placement = co_await commons_.node.launch(sandbox, std::move(source));
   sandbox.created_at = sys::now();
   sandbox.activity = model::Activity::at(sandbox.created_at);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "control/secret_sources.h"
+#include "control/token_issuer.h"
 #include "control/vault.h"
 #include "model/node.h"
 #include "store/store.h"
@@ -13,14 +14,15 @@
 
 namespace paddock::control {
 
-// Lends secrets' values to a tenant's gateway, for as long as a sandbox uses them, and keeps them current.
+// Lends secrets' values and workload tokens to a tenant's gateway, for as long as a sandbox uses them, and
+// keeps them current.
 class SecretLoans {
  public:
   // The gateway loses a secret with the last of these.
   using Receipts = std::vector<std::shared_ptr<void>>;
 
   SecretLoans(Loop& loop, sys::Workers& workers, store::Store& store, model::Node& node, const Vault& vault,
-              std::vector<SecretSource> sources);
+              TokenIssuer& issuer, std::vector<SecretSource> sources);
 
   Task<> stop() { return tasks_.stop(); }
 
@@ -33,6 +35,9 @@ class SecretLoans {
                       const model::NetworkPolicy& before);
   // After a restart, when the sandbox runs on whatever has become of its secrets.
   Task<Receipts> lend_again(const std::string& tenant, const model::NetworkPolicy& policy);
+  // Those two, with the sandbox's workload tokens as well.
+  Task<Receipts> lend(const model::Sandbox& sandbox, const model::NetworkPolicy& before);
+  Task<Receipts> lend_again(const model::Sandbox& sandbox);
   // After a stored secret has been changed or removed.
   Task<> renew(const model::Secret& before, const model::Secret& now);
 
@@ -43,7 +48,13 @@ class SecretLoans {
  private:
   struct Loan;
 
-  std::shared_ptr<Loan> open(const std::string& tenant, const model::Credential& credential);
+  std::shared_ptr<Loan> open(const std::string& tenant, const std::string& name,
+                             const std::optional<std::string>& sealed = std::nullopt);
+  std::vector<std::shared_ptr<Loan>> open_tokens(const model::Sandbox& sandbox);
+  Task<> lend_to_headers(const std::string& tenant, const model::HeaderRule& rule,
+                         const model::NetworkPolicy& before, Receipts& receipts);
+  Task<> load_briefly(std::shared_ptr<Loan> loan);
+  Deadline next_reload(const Loan& loan) const;
   Task<> keep(std::shared_ptr<Loan> loan);
   Task<> reload(std::shared_ptr<Loan> loan);
   Task<> reload_or_log(std::shared_ptr<Loan> loan);
@@ -54,6 +65,7 @@ class SecretLoans {
   store::Store& store_;
   model::Node& node_;
   const Vault& vault_;
+  TokenIssuer& issuer_;
   std::vector<SecretSource> sources_;
   std::map<std::pair<std::string, std::string>, std::shared_ptr<Loan>> loans_;
   sys::KeyedMutex reloads_;

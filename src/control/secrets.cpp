@@ -14,6 +14,15 @@ model::Secret record_of(const SecretSource& source, const std::string& tenant) {
   return {.tenant = tenant, .name = source.name, .destinations = source.destinations, .arn = source.arn};
 }
 
+model::Secret new_secret(const std::string& tenant, const std::string& name) {
+  return {.id = sys::make_id("sec_"), .tenant = tenant, .name = name, .version = 0, .created_at = sys::now()};
+}
+
+Error no_such_secret(const std::string& name) {
+  return Error(ErrorKind::not_found, "there is no secret {}",
+               sys::is_word(name, "_-") ? name.substr(0, 128) : sys::quote(name));
+}
+
 // It may become an argument of the operator's command.
 void validate_arn(const std::string& arn, const char* field) {
   if (!arn.starts_with("arn:") || arn.size() > 2048 || !sys::is_word(arn, ":/_+=.@!-") ||
@@ -37,23 +46,55 @@ Task<model::Secret> Secrets::put(const std::string& tenant, std::string name, Se
   name = sys::to_lower(name);
   require_own(tenant, name);
   if (!request.value) sys::throw_wrong_shape("value", "a string");
-  const std::string value = model::clean_secret_value(*request.value);
+  const SecretVersion version{.value = model::clean_secret_value(*request.value)};
   if (request.arn) validate_arn(*request.arn, "arn");
 
   const auto guard = co_await lock(tenant, name);
   const std::optional<model::Secret> before = co_await store_.find_secret(tenant, name);
   if (before && !before->sealed_value) throw Error(ErrorKind::conflict, "{} is a credential reference", name);
-  model::Secret secret = before.value_or(model::Secret{
-      .id = sys::make_id("sec_"), .tenant = tenant, .name = name, .version = 0, .created_at = sys::now()});
+  model::Secret secret = before.value_or(new_secret(tenant, name));
   if (request.destinations) secret.destinations = std::move(*request.destinations);
-  if (secret.destinations.empty() || secret.destinations.size() > kMaxDestinations) {
+  const bool was_unbound = before && before->destinations.empty();
+  if ((secret.destinations.empty() && !was_unbound) || secret.destinations.size() > kMaxDestinations) {
     throw Error(ErrorKind::invalid, "a secret needs 1 to {} destinations, the only places that it can go",
                 kMaxDestinations)
         .with("field", "destinations");
   }
   for (const std::string& destination : secret.destinations) model::validate_secret_destination(destination);
   if (request.arn) secret.arn = request.arn;
-  secret.sealed_value = vault_.seal(tenant, name, {value, secret.destinations});
+  co_return co_await save(std::move(secret), version, before);
+}
+
+Task<model::Secret> Secrets::create(const std::string& tenant, std::string name, SecretVersion version,
+                                    bool has_random_placeholder) {
+  name = sys::to_lower(name);
+  require_own(tenant, name);
+  const auto guard = co_await lock(tenant, name);
+  const std::optional<model::Secret> before = co_await store_.find_secret(tenant, name);
+  if (before) throw Error(ErrorKind::conflict, "there is a secret {} already", name);
+  model::Secret secret = new_secret(tenant, name);
+  secret.has_random_placeholder = has_random_placeholder;
+  co_return co_await save(std::move(secret), version, before);
+}
+
+Task<model::Secret> Secrets::rotate(const model::Secret& found, SecretVersion version) {
+  require_own(found.tenant, found.name);
+  const auto guard = co_await lock(found.tenant, found.name);
+  const std::optional<model::Secret> before = co_await store_.find_secret(found.tenant, found.name);
+  if (!before || before->id != found.id) throw no_such_secret(found.name);
+  co_return co_await save(*before, version, before);
+}
+
+Task<model::Secret> Secrets::save(model::Secret secret, const SecretVersion& version,
+                                  const std::optional<model::Secret>& before) {
+  // One with no destinations is E2B's kind, which may be short, and is often a header's whole value.
+  const bool is_bound = !secret.destinations.empty();
+  model::SecretValue content{model::clean_secret_value(version.value, is_bound ? model::kShortestMasked : 1),
+                             secret.destinations};
+  if (!is_bound) content.masked = model::parts_to_mask(content.value);
+  secret.metadata = version.metadata.value_or(secret.metadata);
+  model::validate_secret_metadata(secret.metadata);
+  secret.sealed_value = vault_.seal(secret.tenant, secret.name, content);
   secret.updated_at = sys::now();
   ++secret.version;
 
@@ -68,9 +109,16 @@ Task<model::Secret> Secrets::put(const std::string& tenant, std::string name, Se
 Task<model::Secret> Secrets::get(const std::string& tenant, std::string name) {
   name = sys::to_lower(name);
   model::validate_secret_name(name);
-  if (const SecretSource* source = loans_.source_named(tenant, name)) co_return record_of(*source, tenant);
-  const std::optional<model::Secret> secret = co_await store_.find_secret(tenant, name);
-  if (!secret || !secret->sealed_value) throw Error(ErrorKind::not_found, "there is no secret {}", name);
+  co_return co_await find(tenant, name);
+}
+
+Task<model::Secret> Secrets::find(const std::string& tenant, const std::string& name_or_id) {
+  const std::string text = sys::to_lower(name_or_id);
+  if (const SecretSource* source = loans_.source_named(tenant, text)) co_return record_of(*source, tenant);
+  Task<std::optional<model::Secret>> search =
+      sys::is_id(text, "sec_") ? store_.find_secret_by_id(tenant, text) : store_.find_secret(tenant, text);
+  const std::optional<model::Secret> secret = co_await std::move(search);
+  if (!secret || !secret->sealed_value) throw no_such_secret(text);
   co_return *secret;
 }
 

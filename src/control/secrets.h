@@ -15,6 +15,11 @@ struct SecretRequest {
 };
 BOOST_DESCRIBE_STRUCT(SecretRequest, (), (value, destinations, arn))
 
+struct SecretVersion {
+  std::string value;
+  std::optional<model::SecretMetadata> metadata;  // Unset: what it has.
+};
+
 // Secrets as records. No value comes back out. A change holds for running sandboxes when its call returns.
 class Secrets {
  public:
@@ -22,6 +27,13 @@ class Secrets {
       : store_(store), vault_(vault), loans_(loans) {}
 
   Task<model::Secret> put(const std::string& tenant, std::string name, SecretRequest request);
+  // One with no destinations, under a name that is free.
+  Task<model::Secret> create(const std::string& tenant, std::string name, SecretVersion version,
+                             bool has_random_placeholder);
+  // `found` is from `find`. It keeps its destinations.
+  Task<model::Secret> rotate(const model::Secret& found, SecretVersion version);
+  // As `get`, but also by id, and what is neither a name nor an id is not found.
+  Task<model::Secret> find(const std::string& tenant, const std::string& name_or_id);
   // The operator's secrets are among these, and have no id.
   Task<model::Secret> get(const std::string& tenant, std::string name);
   Task<std::vector<model::Secret>> list(const std::string& tenant, std::string after_name, std::size_t limit);
@@ -34,6 +46,8 @@ class Secrets {
 
  private:
   Task<sys::KeyedMutex::Guard> lock(const std::string& tenant, const std::string& name);
+  Task<model::Secret> save(model::Secret secret, const SecretVersion& version,
+                           const std::optional<model::Secret>& before);
   void require_own(const std::string& tenant, const std::string& name) const;
 
   store::Store& store_;

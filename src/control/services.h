@@ -23,7 +23,8 @@ struct Services {
         node(machine),
         keys(records),
         vault(settings.secrets_key_file),
-        loans(loop, workers, records, machine, vault, settings.secret_sources),
+        token_issuer(workers, records, vault, settings.iam),
+        loans(loop, workers, records, machine, vault, token_issuer, settings.secret_sources),
         secrets(records, vault, loans),
         roster(records),
         operations(records, machine),
@@ -54,6 +55,7 @@ struct Services {
   model::Node& node;
   Keys keys;
   Vault vault;
+  TokenIssuer token_issuer;
   SecretLoans loans;
   Secrets secrets;
   Roster roster;

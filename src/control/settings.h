@@ -18,10 +18,16 @@ struct Expiry {
   Duration logs = std::chrono::days(30);  // Operations, their events, the egress log and the audit trail.
 };
 
+struct IamSettings {
+  std::string issuer = "http://localhost";  // The server's URL.
+  Duration token_lifetime = 10min;
+};
+
 struct Settings {
   model::Size largest{.cpus = 32, .memory_mib = 8192, .disk_mib = 131072};
   model::Profiles profiles = model::built_in_profiles();
   std::vector<SecretSource> secret_sources;
+  IamSettings iam;
   Expiry expiry;
   model::TenantLimits new_tenants{
       .requests_per_second = 200, .concurrent_requests = 1000, .concurrent_starts = 4};

@@ -86,8 +86,8 @@ Task<std::string> Updates::apply_update(const model::IdempotencyKey& key, const 
   SecretLoans::Receipts receipts;
   if (update.network) {
     commons_.loans.take_in(sandbox.tenant, *update.network, network);
-    receipts = co_await commons_.loans.lend(sandbox.tenant, *update.network, network);
-    network = *update.network;
+    const model::NetworkPolicy before = std::exchange(network, *update.network);
+    receipts = co_await commons_.loans.lend(sandbox, before);
   }
 
   // Recorded first. Gateways end with the server, so after a crash the new policy is the only one.

@@ -57,6 +57,9 @@ std::vector<jail::Syscall> gateway_syscalls() {
       "timerfd_create timerfd_settime bind");
   for (const int family : {AF_INET, AF_INET6, AF_NETLINK})  // The last is for the host's own addresses.
     calls.push_back({.name = "socket", .mask = UINT32_MAX, .value = static_cast<std::uint64_t>(family)});
+  // A pair of streams can never be connected to anything else.
+  calls.push_back(
+      {.name = "socketpair", .argument = 1, .mask = UINT32_MAX, .value = SOCK_STREAM | SOCK_CLOEXEC});
   calls.push_back({.name = "ioctl", .argument = 1, .mask = UINT32_MAX, .value = FIONBIO});
   calls.push_back({.name = "prctl", .mask = UINT32_MAX, .value = PR_SET_NAME});
   return calls;

@@ -3,6 +3,7 @@
 #include <libpsl.h>
 
 #include <array>
+#include <set>
 
 #include <fmt/ranges.h>
 
@@ -51,6 +52,67 @@ void validate_credential(const Credential& credential) {
                     R"(a credential's `format` is one line with one "{}", such as "Bearer {}")");
   require_of_policy(credential.header || format == "{}", "a credential's `format` needs `header`");
   if (credential.to) validate_secret_destination(*credential.to);
+}
+
+void validate_rule_header(const RuleHeader& header) {
+  if (header.name.empty() || header.name.size() > 128 || !sys::is_word(header.name, "!#$%&'*+-.^_`|~"))
+    throw Error(ErrorKind::invalid, "that is not a header's name");
+  require_of_policy(!is_reserved_header(sys::to_lower(header.name)), "the gateway writes that one itself");
+  const std::string text = header.text.value.value_or("");
+  if (text.size() > kMaxSecretBytes || !fits_a_header(text))
+    throw Error(ErrorKind::invalid, "its value must be one line of up to {} bytes", kMaxSecretBytes);
+  const std::vector<HeaderPiece> pieces = parse_header_text(text);
+  const auto is_random = [](const HeaderPiece& piece) { return !piece.proof.empty(); };
+  const auto is_token = [](const HeaderPiece& piece) { return piece.kind == HeaderPiece::Kind::token; };
+  require_of_policy(std::ranges::none_of(pieces, is_random) || std::ranges::none_of(pieces, is_token),
+                    "a randomized placeholder cannot stand beside a workload token");
+}
+
+void validate_header_rules(const std::vector<HeaderRule>& rules) {
+  std::set<std::string> hosts;
+  std::size_t count = 0;
+  for (const HeaderRule& rule : rules) {
+    count += std::max<std::size_t>(rule.headers.size(), 1);
+    if (count > kMaxRuleHeaders)
+      throw Error(ErrorKind::invalid, "a policy's rules may set at most {} headers", kMaxRuleHeaders);
+    if (!hosts.insert(clean_rule_host(rule.host)).second)
+      throw Error(ErrorKind::invalid, "{} has two header rules", rule.host);
+    std::set<std::string> names;
+    for (const RuleHeader& header : rule.headers) {
+      try {
+        require_of_policy(names.insert(sys::to_lower(header.name)).second, "it is there twice");
+        validate_rule_header(header);
+      } catch (const Error& error) {
+        throw Error(ErrorKind::invalid, "cannot set the header {} for {}: {}", sys::quote(header.name),
+                    rule.host, error.what());
+      }
+    }
+  }
+}
+
+void validate_proxy(const SandboxProxy& proxy) {
+  HostAndPort::parse(proxy.address);
+  const std::string password = proxy.password.value.value_or("");
+  require_of_policy(proxy.user.size() <= 255 && password.size() <= 255,
+                    "a proxy's user name and password may each have at most 255 bytes");
+  require_of_policy(password.empty() || !proxy.user.empty(), "a proxy's password needs a user name");
+  if (!proxy.tls) return;
+  const auto& [name, pem] = *proxy.tls;
+  require_of_policy(!name || parse_host_name(*name) || sys::IpAddress::parse(*name),
+                    "the server name in a proxy's TLS must be a host's");
+  require_of_policy(
+      !pem || (pem->size() <= 8192 && pem->find("-----BEGIN CERTIFICATE-----") != std::string::npos &&
+               pem->find("PRIVATE KEY") == std::string::npos),
+      "a proxy's authority must be certificates in PEM form, of up to 8192 bytes");
+}
+
+void validate_workload_tokens(const std::map<std::string, std::string>& tokens) {
+  require_of_policy(tokens.size() <= 5, "a sandbox may have at most 5 workload tokens");
+  for (const auto& [name, audience] : tokens) {
+    validate_token_name(name);
+    if (audience.empty() || audience.size() > 1024)
+      throw Error(ErrorKind::invalid, "the token {} needs an audience of 1 to 1024 bytes", sys::quote(name));
+  }
 }
 
 }  // namespace
@@ -129,6 +191,12 @@ void validate(const NetworkPolicy& policy, const Profiles& profiles) {
     validate_credential(credential);
     if (credential.to) destinations.push_back(*credential.to);
   }
+  validate_header_rules(policy.header_rules);
+  for (const HeaderRule& rule : policy.header_rules) {
+    if (!rule.headers.empty()) destinations.push_back(rule.host);
+  }
+  if (policy.proxy) validate_proxy(*policy.proxy);
+  validate_workload_tokens(policy.workload_tokens);
   if (!destinations.empty()) require_inspected(policy, destinations);
 }
 
@@ -140,6 +208,18 @@ void validate_secret_name(std::string_view name) {
         "{} is not a secret's name: that is 1 to 128 letters, digits, _ and -, and does not begin with sec_",
         sys::quote(name));
   }
+}
+
+void validate_secret_metadata(const SecretMetadata& metadata) {
+  std::size_t total = 0;
+  bool fits = metadata.size() <= 32;
+  for (const auto& [key, value] : metadata) {
+    total += key.size() + value.size();
+    fits = fits && key.size() <= 128 && value.size() <= 1024;
+  }
+  require_of_policy(fits && total <= 8192,
+                    "a secret's metadata may have 32 entries and 8192 bytes, with 128 in a key and 1024 in a "
+                    "value");
 }
 
 void validate_secret_destination(std::string_view target) {
@@ -182,17 +262,41 @@ void require_inspected(const NetworkPolicy& policy, const std::vector<std::strin
   }
 }
 
-std::string clean_secret_value(std::string_view value) {
+std::string clean_secret_value(std::string_view value, std::size_t shortest) {
   value = sys::trim(sys::without_byte_order_mark(value));
   // AWS's tools print their JSON on several lines.
   std::string joined(value);
   if (joined.starts_with('{')) std::erase_if(joined, [](char c) { return c == '\r' || c == '\n'; });
   value = joined;
-  // A shorter one would be masked wherever it happened to stand in a response.
-  if (value.size() < 8 || value.size() > kMaxSecretBytes || !fits_a_header(value) || !sys::is_utf8(value))
-    throw Error(ErrorKind::invalid, "a secret's value must be one line of text, of 8 to {} bytes",
+  if (value.size() < shortest || value.size() > kMaxSecretBytes || !fits_a_header(value) ||
+      !sys::is_utf8(value))
+    throw Error(ErrorKind::invalid, "a secret's value must be one line of text, of {} to {} bytes", shortest,
                 kMaxSecretBytes);
   return joined;
+}
+
+std::string clean_rule_host(std::string_view host) {
+  if (host.find_first_of(" \t:/") == std::string_view::npos) {
+    const HostPattern pattern = Target::parse(host).host;
+    if (pattern.kind == HostPattern::Kind::name) return pattern.name;
+    if (pattern.kind == HostPattern::Kind::subdomains) return "*" + pattern.name;
+  }
+  throw Error(ErrorKind::invalid, "a header rule is for a name or *.NAME, and {} is neither",
+              sys::quote(host));
+}
+
+HostAndPort HostAndPort::parse(std::string_view text) {
+  const std::size_t colon = text.rfind(':');
+  std::string_view host = text.substr(0, colon);
+  const bool has_brackets = host.starts_with('[') && host.ends_with(']');
+  if (has_brackets) host = host.substr(1, host.size() - 2);
+  const auto address = sys::IpAddress::parse(host);
+  const std::optional<std::string> clean = address ? address->text() : parse_host_name(host);
+  const std::uint16_t port = sys::parse_number<std::uint16_t>(text.substr(colon + 1)).value_or(0);
+  // It is not quoted, as a password may have been put there.
+  require_of_policy(clean && port != 0 && has_brackets == (host.find(':') != std::string_view::npos),
+                    "a proxy's address must be HOST:PORT, with no scheme or login");
+  return {*clean, port};
 }
 
 std::string placeholder_for(std::string_view variable) {

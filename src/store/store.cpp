@@ -109,6 +109,15 @@ Task<std::optional<model::Secret>> Store::find_secret(const std::string& tenant,
                     {"SELECT body FROM secrets WHERE tenant = $1 AND name = $2", {tenant, name}});
 }
 
+// A body begins with its id. Few calls come this way, and a tenant has few secrets.
+Task<std::optional<model::Secret>> Store::find_secret_by_id(const std::string& tenant,
+                                                            const std::string& id) {
+  const std::string start = fmt::format(R"({{"id":{},)", json::serialize(json::string_view(id)));
+  return select_one(
+      database_, from_body<model::Secret>,
+      {"SELECT body FROM secrets WHERE tenant = $1 AND substr(body, 1, length($2)) = $2", {tenant, start}});
+}
+
 Task<std::optional<model::Secret>> Store::find_secret_by_arn(const std::string& tenant,
                                                              const std::string& arn) {
   return select_one(

@@ -81,6 +81,7 @@ class Store {
 
   // Only the first finds credential references too.
   Task<std::optional<model::Secret>> find_secret(const std::string& tenant, const std::string& name);
+  Task<std::optional<model::Secret>> find_secret_by_id(const std::string& tenant, const std::string& id);
   Task<std::optional<model::Secret>> find_secret_by_arn(const std::string& tenant, const std::string& arn);
   Task<std::vector<model::Secret>> list_secrets(const std::string& tenant, const std::string& after_name,
                                                 std::int64_t limit);

@@ -1,12 +1,14 @@
 // The gateway's other parsers: first bytes, DNS, names, rules, policies, signatures and its file of names.
 
 #include "api/native/network_policy.h"
+#include "egress/gateway/credentials.h"
 #include "egress/gateway/dns_message.h"
 #include "egress/gateway/request.h"
 #include "egress/gateway/sigv4.h"
 #include "egress/gateway/stand_ins.h"
 #include "http/relay/opening.h"
 #include "model/network_rules.h"
+#include "sys/text.h"
 
 namespace paddock {
 namespace {
@@ -67,6 +69,8 @@ void fuzz_policy(const json::value& document) {
   }
   const egress::RuleList ceiling = egress::RuleList::ceiling_of({});
   egress::Judge(policy, profiles, ceiling).judge({"a.test", std::nullopt, 443});
+  const egress::Secrets secrets;
+  egress::Credentials(policy, "sbx", secrets).concern({"a.test", std::nullopt, 443});
   require(api::native::parse_network_policy(api::native::view(policy)).rules.size() == policy.rules.size());
 }
 
@@ -90,12 +94,38 @@ void fuzz_policies(std::string_view bytes) {
   fuzz_policy(document);
 }
 
+// The pieces of a header's text, spelled out, are that text again.
+void fuzz_header_rules(std::string_view bytes) {
+  for (const std::string_view start :
+       {"", "${e2b.", "a${e2b.secrets.", "${e2b.secrets.v2.", "${e2b.identity.tokens."}) {
+    const std::string text = std::string(start).append(bytes);
+    std::vector<model::HeaderPiece> pieces;
+    try {
+      pieces = model::parse_header_text(text);
+    } catch (const Error&) {
+      continue;
+    }
+    std::string again;
+    for (const model::HeaderPiece& piece : pieces) again += model::spelling_of(piece);
+    require(sys::equal_in_any_case(again, text) && model::parse_header_text(again) == pieces);
+    for (const std::string& part : model::literals_to_mask("authorization", pieces))
+      require(part.size() >= model::kShortestMasked);
+  }
+  if (!sys::is_utf8(bytes)) return;
+  json::object document{{"egress", json::object{{"default_action", "deny"}}}};
+  document["proxy"].emplace_object()["address"] = bytes;
+  fuzz_policy(document);
+  document.erase("proxy");
+  document["header_rules"].emplace_object()[bytes].emplace_object()["a"] = "b";
+  fuzz_policy(document);
+}
+
 }  // namespace
 }  // namespace paddock
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   constexpr std::array kTargets{paddock::fuzz_opening, paddock::fuzz_dns, paddock::fuzz_request,
-                                paddock::fuzz_policies};
+                                paddock::fuzz_policies, paddock::fuzz_header_rules};
   if (size > 0) kTargets.at(data[0] % kTargets.size())({reinterpret_cast<const char*>(data) + 1, size - 1});
   return 0;
 }

@@ -11,6 +11,8 @@ std::span<const Route> all_routes() {
       history_routes(),  // Before the next, whose ids would match one of its paths.
       sandbox_routes(),
       snapshot_routes(),
+      network_routes(),
+      secret_routes(),
   });
   return all;
 }

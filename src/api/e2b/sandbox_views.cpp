@@ -103,7 +103,7 @@ Task<json::object> detail_view(const Call& call, const model::Sandbox& sandbox) 
   if (!request.ingress.host.empty()) network["maskRequestHost"] = request.ingress.host;
   if (!request.ingress.tls_ports.empty()) network["httpsPorts"] = sys::to_json(request.ingress.tls_ports);
   view["network"] = std::move(network);
-  describe_egress(request.network, view);
+  describe_egress(call, request.network, view);
   co_return view;
 }
 

@@ -24,8 +24,9 @@ struct EgressPart {
   std::optional<Action> default_action;
   std::vector<json::value> allow;
   std::vector<json::value> deny;
+  std::vector<json::value> deny_unless_allowed;
 };
-BOOST_DESCRIBE_STRUCT(EgressPart, (), (default_action, allow, deny))
+BOOST_DESCRIBE_STRUCT(EgressPart, (), (default_action, allow, deny, deny_unless_allowed))
 
 struct RuleDestination {
   std::string exact_host;
@@ -62,6 +63,14 @@ struct CredentialEntry {
 BOOST_DESCRIBE_STRUCT(CredentialEntry, (),
                       (secret, value, to, env, header, format, aws_sigv4, allow_other_credentials))
 
+struct ProxyEntry {
+  std::string address;
+  std::string username;
+  std::optional<std::string> password;
+  json::value tls;
+};
+BOOST_DESCRIBE_STRUCT(ProxyEntry, (), (address, username, password, tls))
+
 enum class Interception : std::uint8_t { on, off };
 BOOST_DESCRIBE_ENUM(Interception, on, off)
 
@@ -72,10 +81,13 @@ struct PolicyDocument {
   std::vector<json::value> tls_interception_exemptions;
   std::vector<json::value> network_credential_rules;
   std::vector<json::value> credentials;
+  std::map<std::string, std::map<std::string, json::value>> header_rules;
+  json::value proxy;
+  std::map<std::string, std::string> workload_tokens;
 };
 BOOST_DESCRIBE_STRUCT(PolicyDocument, (),
                       (version, egress, tls_interception, tls_interception_exemptions,
-                       network_credential_rules, credentials))
+                       network_credential_rules, credentials, header_rules, proxy, workload_tokens))
 
 [[noreturn]] void refuse_policy(std::string_view cause) { throw Error(ErrorKind::invalid, "{}", cause); }
 
@@ -109,7 +121,7 @@ json::value entry_for(const std::string& target) {
 }
 
 // A denial wins. Among the rest, one that asks for pass-through comes before one that happens to cover its
-// host, and the whole internet comes last.
+// host. Then come the denials that yield to those, and last the whole internet.
 std::vector<model::Rule> rules_of(const EgressPart& egress) {
   if (!egress.default_action) sys::throw_wrong_shape("default_action", R"("allow" or "deny")");
   std::vector<model::Rule> rules;
@@ -125,6 +137,8 @@ std::vector<model::Rule> rules_of(const EgressPart& egress) {
     if (!is_every_host(target)) (is_opaque ? rules : inspected).push_back({Action::allow, std::move(target)});
   }
   rules.insert(rules.end(), inspected.begin(), inspected.end());
+  for (const json::value& entry : egress.deny_unless_allowed)
+    rules.push_back({Action::deny, target_of(entry, "deny_unless_allowed")});
   if (opens_internet) rules.push_back({Action::allow, "*"});
   return rules;
 }
@@ -191,6 +205,26 @@ json::object show_credential(const model::Credential& credential) {
   return entry;
 }
 
+// A null keeps the value that the sandbox has.
+void add_header_rules(const PolicyDocument& given, model::NetworkPolicy& policy) {
+  for (const auto& [host, headers] : given.header_rules) {
+    model::HeaderRule& rule = policy.header_rules.emplace_back(model::HeaderRule{.host = host});
+    for (const auto& [name, value] : headers) {
+      model::RuleHeader& header = rule.headers.emplace_back(model::RuleHeader{.name = name});
+      if (!value.is_null()) sys::read_json(value, header.text.value, "header_rules");
+    }
+  }
+}
+
+json::object show_header_rules(const std::vector<model::HeaderRule>& rules) {
+  json::object shown;
+  for (const model::HeaderRule& rule : rules) {
+    json::object& headers = shown[rule.host].emplace_object();
+    for (const model::RuleHeader& header : rule.headers) headers[header.name] = nullptr;
+  }
+  return shown;
+}
+
 }  // namespace
 
 model::NetworkPolicy parse_network_policy(const json::value& document) {
@@ -214,18 +248,29 @@ model::NetworkPolicy parse_network_policy(const json::value& document) {
                                   .allow_other_credentials = entry.allow_other_credentials,
                                   .value = std::move(entry.value)});
   }
+  add_header_rules(given, policy);
+  if (!given.proxy.is_null()) {
+    const auto proxy = sys::from_json_strictly<ProxyEntry>(given.proxy, "proxy");
+    policy.proxy = model::SandboxProxy{proxy.address, proxy.username, {.value = proxy.password}};
+    if (!proxy.tls.is_null()) policy.proxy->tls = sys::from_json_strictly<model::ProxyTls>(proxy.tls, "tls");
+  }
+  policy.workload_tokens = std::move(given.workload_tokens);
   return policy;
 }
 
 json::object view(const model::NetworkPolicy& policy) {
   json::object egress{{"default_action", "deny"}, {"allow", json::array()}, {"deny", json::array()}};
+  json::array yielding;
   for (const model::Rule& rule : policy.rules) {
     if (rule.action == Action::allow && is_every_host(rule.target)) {
       egress["default_action"] = "allow";
+    } else if (rule.action == Action::deny && !egress.at("allow").as_array().empty()) {
+      yielding.push_back(entry_for(rule.target));
     } else {
       egress[sys::name_of(rule.action)].as_array().push_back(entry_for(rule.target));
     }
   }
+  if (!yielding.empty()) egress["deny_unless_allowed"] = std::move(yielding);
   json::object document{{"version", "v1"}, {"egress", egress}, {"tls_interception", "on"}};
   json::array exemptions;
   for (const std::string& host : policy.passthrough) {
@@ -245,6 +290,11 @@ json::object view(const model::NetworkPolicy& policy) {
   if (!exemptions.empty()) document["tls_interception_exemptions"] = std::move(exemptions);
   if (!rules.empty()) document["network_credential_rules"] = std::move(rules);
   if (!credentials.empty()) document["credentials"] = std::move(credentials);
+  if (!policy.header_rules.empty()) document["header_rules"] = show_header_rules(policy.header_rules);
+  if (const auto& proxy = policy.proxy)
+    document["proxy"] = {
+        {"address", proxy->address}, {"username", proxy->user}, {"tls", sys::to_json(proxy->tls)}};
+  if (!policy.workload_tokens.empty()) document["workload_tokens"] = sys::to_json(policy.workload_tokens);
   return document;
 }
 

@@ -29,7 +29,9 @@ Denial Denial::of(const Ruling& ruling, std::string what, std::string allow) {
 }
 
 void Audit::allowed(const Attempt& attempt, std::string_view rule, const std::vector<std::string>& secrets) {
-  if (auto* entry = add(attempt, model::Verdict::allow, model::Reason::rule, rule)) entry->secrets = secrets;
+  constexpr std::ptrdiff_t kMaxSecretsNamed = 64;  // The server takes no more.
+  if (auto* entry = add(attempt, model::Verdict::allow, model::Reason::rule, rule))
+    entry->secrets.assign(secrets.begin(), secrets.begin() + std::min(std::ssize(secrets), kMaxSecretsNamed));
 }
 
 void Audit::denied(const Attempt& attempt, const Denial& denial) {

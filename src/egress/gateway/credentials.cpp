@@ -12,23 +12,6 @@
 namespace paddock::egress {
 namespace {
 
-bool covers_endpoint(const model::Target& target, const Destination& destination) {
-  const model::PortRange usual =
-      target.scheme == model::Scheme::http ? model::PortRange{80, 80} : model::PortRange{443, 443};
-  return target.ports.value_or(usual).contains(destination.port) && covers_host(target.host, destination);
-}
-
-bool has_any(std::string_view name, std::initializer_list<std::string_view> words) {
-  return std::ranges::any_of(
-      words, [name](std::string_view word) { return name.find(word) != std::string_view::npos; });
-}
-
-// In other headers a host may keep a value, and show it to anyone.
-bool may_carry_secret(std::string_view name) {
-  return has_any(name, {"auth", "key", "token", "secret", "password", "credential", "cookie"}) &&
-         !has_any(name, {"-meta-", "idempoten", "sec-websocket"});
-}
-
 // Narrower, as these get a request refused.
 bool names_an_account(std::string_view name) {
   constexpr std::array kEndings{"api-key",    "apikey",       "api_key",      "api-token",
@@ -59,7 +42,8 @@ std::vector<std::string> substitute_all(http::Headers& headers, const std::strin
   std::vector<std::string> changed;
   for (auto& [field, text] : headers) {
     std::string name = sys::to_lower(field);
-    if (may_carry_secret(name) && substitute(text, placeholder, value)) changed.push_back(std::move(name));
+    if (model::may_carry_secret(name) && substitute(text, placeholder, value))
+      changed.push_back(std::move(name));
   }
   return changed;
 }
@@ -92,19 +76,10 @@ void remove_credentials(http::Headers& fields) {
   }
 }
 
-HeldSecret::HeldSecret(const model::SecretValue& secret)
-    : value(secret.value), aws_key(AwsKey::parse(value)) {
-  for (const std::string& target : secret.destinations) destinations.push_back(model::Target::parse(target));
-  std::vector<std::string> all;
-  add_forms_of(value, all);
-  if (aws_key) add_forms_of(aws_key->secret, all);
-  if (aws_key && aws_key->token.size() >= 8) add_forms_of(aws_key->token, all);
-  forms = std::make_shared<const std::vector<std::string>>(std::move(all));
-}
-
-Credentials::Credentials(const std::vector<model::Credential>& credentials, const Secrets& secrets)
-    : secrets_(&secrets) {
-  for (const model::Credential& credential : credentials) {
+Credentials::Credentials(const model::NetworkPolicy& policy, const std::string& sandbox_id,
+                         const Secrets& secrets)
+    : header_rules_(policy, sandbox_id, secrets), secrets_(&secrets) {
+  for (const model::Credential& credential : policy.credentials) {
     bindings_.push_back({credential,
                          credential.to ? std::optional(model::Target::parse(*credential.to)) : std::nullopt,
                          credential.env ? model::placeholder_for(*credential.env) : ""});
@@ -117,37 +92,36 @@ std::vector<Credentials::Match> Credentials::matching(Covers covers) const {
   for (const Binding& binding : bindings_) {
     if (binding.to && !covers(*binding.to)) continue;
     const auto secret = secrets_->find(binding.credential.secret);
-    if (secret != secrets_->end() && std::ranges::any_of(secret->second.destinations, covers))
-      matches.emplace_back(&binding, &secret->second);
+    if (secret == secrets_->end() || (!binding.to && secret->second.destinations.empty())) continue;
+    if (secret->second.may_go(covers)) matches.emplace_back(&binding, &secret->second);
   }
   return matches;
 }
 
 std::vector<Credentials::Match> Credentials::matching_request(const Destination& destination, bool secure,
                                                               const RequestFacts& facts) const {
-  if (facts.asks_for_echo) return {};
-  return matching([&](const model::Target& target) {
-    return covers_endpoint(target, destination) && (secure || target.scheme == model::Scheme::http) &&
-           covers_request(target, facts, model::Action::allow);
-  });
+  return matching(
+      [&](const model::Target& target) { return covers_use(target, destination, secure, facts); });
 }
 
 bool Credentials::concern(const Destination& destination) const {
-  return !matching([&](const model::Target& target) { return covers_endpoint(target, destination); }).empty();
+  return header_rules_.concern(destination) ||
+         !matching([&](const model::Target& target) { return covers_endpoint(target, destination); }).empty();
 }
 
 Needles Credentials::needles_for(const Destination& destination) const {
   Needles needles;
   for (const auto& [binding, secret] :
-       matching([&](const model::Target& target) { return covers_host(target.host, destination); })) {
-    if (std::ranges::find(needles, secret->forms) == needles.end()) needles.push_back(secret->forms);
-  }
+       matching([&](const model::Target& target) { return covers_host(target.host, destination); }))
+    secret->add_to(needles);
+  header_rules_.add_needles(destination, needles);
   return needles;
 }
 
 bool Credentials::uses(const std::string& secret_id) const {
-  return std::ranges::any_of(bindings_,
-                             [&](const Binding& binding) { return binding.credential.secret == secret_id; });
+  return header_rules_.uses(secret_id) || std::ranges::any_of(bindings_, [&](const Binding& binding) {
+           return binding.credential.secret == secret_id;
+         });
 }
 
 bool Credentials::need_body(const http::Head& request, const Destination& destination, bool secure,
@@ -187,16 +161,18 @@ Credentials::Outcome Credentials::apply(http::Head& request, std::string_view bo
     if (!changed.empty()) outcome.secrets.push_back(credential.secret);
   }
   outcome.denial = object_to_other_credentials(request.headers, ours, others_allowed);
+  if (!outcome.denial && !header_rules_.apply(request.headers, destination, secure, facts, outcome.secrets))
+    outcome.denial = Denial{model::Reason::credential, "the headers that the policy sets are too large"};
   return outcome;
 }
 
 bool Credentials::still_give(const std::vector<std::string>& secret_ids, const Destination& destination,
                              bool secure, const RequestFacts& facts) const {
-  const std::vector<Match> matches = matching_request(destination, secure, facts);
-  return std::ranges::all_of(secret_ids, [&](const std::string& id) {
-    return std::ranges::any_of(matches,
-                               [&](const Match& match) { return match.first->credential.secret == id; });
-  });
+  std::vector<std::string> given = header_rules_.offers(destination, secure, facts);
+  for (const auto& [binding, secret] : matching_request(destination, secure, facts))
+    given.push_back(binding->credential.secret);
+  return std::ranges::all_of(
+      secret_ids, [&](const std::string& id) { return std::ranges::find(given, id) != given.end(); });
 }
 
 }  // namespace paddock::egress

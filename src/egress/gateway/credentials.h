@@ -1,33 +1,19 @@
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "egress/gateway/audit.h"
-#include "egress/gateway/masking.h"
-#include "egress/gateway/sigv4.h"
+#include "egress/gateway/header_rules.h"
 
 namespace paddock::egress {
-
-struct HeldSecret {
-  explicit HeldSecret(const model::SecretValue& secret);
-
-  std::string value;
-  std::vector<model::Target> destinations;
-  std::optional<AwsKey> aws_key;
-  Needles::value_type forms;
-};
-
-// A tenant's, by id.
-using Secrets = std::map<std::string, HeldSecret>;
 
 // For trailers, which some servers merge into the headers after those have been judged.
 void remove_credentials(http::Headers& fields);
 
 // Puts secrets into one sandbox's requests. A secret goes only where both it and its credential say, and
-// only in TLS unless both say http://.
+// only in TLS unless both say http://. The policy's header rules come after its credentials.
 class Credentials {
  public:
   struct Outcome {
@@ -35,7 +21,7 @@ class Credentials {
     std::optional<Denial> denial;
   };
 
-  Credentials(const std::vector<model::Credential>& credentials, const Secrets& secrets);
+  Credentials(const model::NetworkPolicy& policy, const std::string& sandbox_id, const Secrets& secrets);
 
   // Whether any request there could get a secret.
   bool concern(const Destination& destination) const;
@@ -66,6 +52,7 @@ class Credentials {
                                       const RequestFacts& facts) const;
 
   std::vector<Binding> bindings_;
+  HeaderRules header_rules_;
   const Secrets* secrets_;
 };
 

@@ -11,11 +11,15 @@ namespace paddock::egress {
 
 class Guest;
 
+// Counts the changes of a sandbox's proxy. A connection that was made before the last one must end.
+using Way = std::uint64_t;
+
 struct Dialed {
   std::unique_ptr<http::Socket> socket;   // Null if there is a denial.
-  std::optional<sys::IpAddress> address;  // Unset if the operator's proxy resolved the name.
+  std::optional<sys::IpAddress> address;  // Unset if a proxy resolved the name.
   std::shared_ptr<void> place;            // Among the sandbox's outward connections.
   Denial denial;
+  Way way = 0;
 };
 
 // Asked about each address just before it is dialled.

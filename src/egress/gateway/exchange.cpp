@@ -78,7 +78,8 @@ class Exchange final : public http::Leg::Listener,
     if (outward_ != nullptr) destination.address = upstream_.address;
     const bool has_credentials =
         guest_->credentials.still_give(secrets_, route_->destination, route_->secure, facts_);
-    if (!object_to_address(destination) && has_credentials) return;
+    const bool is_on_its_way = outward_ == nullptr || upstream_.way == guest_->way;
+    if (!object_to_address(destination) && has_credentials && is_on_its_way) return renew_needles();
     guest_->audit.denied(attempt(), changed_policy());
     cut();
   }
@@ -86,6 +87,16 @@ class Exchange final : public http::Leg::Listener,
  private:
   Attempt attempt() const {
     return {model::Traffic::http, route_->host, route_->destination.port, request_.method, request_.target};
+  }
+
+  // A long answer may come to hold a secret or a token that is newer than its request.
+  void renew_needles() {
+    if (first_needles_.empty()) return;
+    needles_ = first_needles_;
+    for (auto& forms : guest_->credentials.needles_for(route_->destination)) {
+      if (std::ranges::find(needles_, forms) == needles_.end()) needles_.push_back(std::move(forms));
+    }
+    if (screen_) screen_->look_for(needles_);
   }
 
   static Denial malformed(std::string_view why) {
@@ -175,7 +186,8 @@ class Exchange final : public http::Leg::Listener,
     if (!connected.upstream) co_return self->refuse(connected.denial);
     Destination resolved = self->route_->destination;
     resolved.address = connected.upstream->address;
-    if (const auto denial = check(resolved)) {
+    if (const auto denial =
+            connected.upstream->way == self->guest_->way ? check(resolved) : changed_policy()) {
       self->guest_->upstreams.give_back(*self->route_, std::move(*connected.upstream));
       self->guest_->upstreams.review();
       co_return self->refuse(*denial);
@@ -189,8 +201,8 @@ class Exchange final : public http::Leg::Listener,
     if (!connection || !connection->can_open())
       return refuse(Denial::failure(route_->destination.text() + " closed the connection"));
     std::optional<http::Head> with_credentials;
-    needles_ = guest_->credentials.needles_for(route_->destination);
-    if (!needles_.empty()) {
+    needles_ = first_needles_ = guest_->credentials.needles_for(route_->destination);
+    if (!needles_.empty() || guest_->credentials.concern(route_->destination)) {
       Credentials::Outcome outcome = guest_->credentials.apply(
           with_credentials.emplace(request_), early_body_, route_->destination, route_->secure, facts_);
       if (outcome.denial) {
@@ -199,7 +211,7 @@ class Exchange final : public http::Leg::Listener,
         return;
       }
       secrets_ = std::move(outcome.secrets);
-      Screen::prepare(*with_credentials);
+      if (!needles_.empty()) Screen::prepare(*with_credentials);
     }
     if (!repeated_) guest_->audit.allowed(attempt(), rule_, secrets_);
     upstream_ = std::move(upstream);
@@ -293,6 +305,7 @@ class Exchange final : public http::Leg::Listener,
   std::string early_body_;  // What came before there was a connection for it.
   http::Headers request_trailers_;
   std::vector<std::string> secrets_;
+  Needles first_needles_;
   Needles needles_;
   std::unique_ptr<Screen> screen_;
   int interim_responses_ = 0;

@@ -15,9 +15,11 @@ std::shared_ptr<sys::TokenBucket> bandwidth_by(const Settings& settings) {
 
 Guest::Guest(Commons& shared, std::string sandbox_id, const model::NetworkPolicy& policy)
     : commons(shared),
+      id(std::move(sandbox_id)),
       judge(policy, commons.settings.profiles, commons.ceiling),
-      credentials(policy.credentials, commons.secrets),
-      audit(std::move(sandbox_id), commons.log_grew),
+      credentials(policy, id, commons.secrets),
+      proxy(policy.proxy),
+      audit(id, commons.log_grew),
       bandwidth(bandwidth_by(commons.settings)),
       tasks(commons.loop) {}
 
@@ -36,7 +38,9 @@ Task<> Guest::load_and_serve(TapSockets sockets) {
 
 void Guest::set_policy(const model::NetworkPolicy& policy) {
   judge = Judge(policy, commons.settings.profiles, commons.ceiling);
-  credentials = Credentials(policy.credentials, commons.secrets);
+  credentials = Credentials(policy, id, commons.secrets);
+  if (proxy && policy.proxy ? !proxy->is_same_login(*policy.proxy) : proxy || policy.proxy) ++way;
+  proxy = policy.proxy;
   review_flows();
 }
 

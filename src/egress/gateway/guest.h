@@ -55,8 +55,11 @@ class Guest : public std::enable_shared_from_this<Guest> {
   bool may_claim(const std::string& name, const Destination& destination) const;
 
   Commons& commons;
+  const std::string id;
   Judge judge;
   Credentials credentials;
+  std::optional<model::SandboxProxy> proxy;
+  Way way = 0;
   Audit audit;
   Upstreams upstreams{*this};
 

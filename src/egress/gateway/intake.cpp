@@ -183,6 +183,7 @@ class Intake {
     if (!outward_.socket && outward_.denial.message.empty())
       outward_ = co_await dial(guest_, destination_, check_);
     if (!outward_.socket) co_return co_await refuse(outward_.denial);
+    if (outward_.way != guest_.way) co_return co_await refuse(changed_policy());
     const Passage passage{
         {destination_.name, outward_.address, destination_.port}, treatment_, claimed_name_};
     if (const auto denial = object_to(guest_, passage)) co_return co_await refuse(*denial);

@@ -126,6 +126,7 @@ Ruling RuleList::judge(const Destination& destination, const RequestFacts* reque
       ruling.allowed = allows;
       ruling.reason = model::Reason::rule;
       ruling.rule = entry.text;
+      ruling.names_the_host = is_by_name(entry.target);
       ruling.treatment = treatment_by(entry.target, destination.port);
     }
     if (decides) break;

@@ -58,6 +58,7 @@ struct Ruling {
   Treatment treatment;
   bool depends_on_request = false;
   bool by_public_rule = false;
+  bool names_the_host = false;  // The rule is about a name, and not an address or the whole internet.
 };
 
 class RuleList {

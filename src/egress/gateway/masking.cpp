@@ -39,7 +39,10 @@ void add_forms_of(std::string_view secret, std::vector<std::string>& forms) {
   }
 }
 
-Masker::Masker(Needles needles, bool holds_back) : needles_(std::move(needles)), holds_back_(holds_back) {
+Masker::Masker(Needles needles, bool holds_back) : holds_back_(holds_back) { look_for(std::move(needles)); }
+
+void Masker::look_for(Needles needles) {
+  needles_ = std::move(needles);
   for (const auto& forms : needles_) {
     for (const std::string& form : *forms) {
       longest_ = std::max(longest_, form.size());
@@ -103,6 +106,8 @@ Screen::Screen(const Needles& needles, http::Head& response)
     if (inflateInit2(inflater_.get(), MAX_WBITS + 32) != Z_OK) can_read_ = false;  // Either header.
   }
 }
+
+void Screen::look_for(const Needles& needles) { masker_.look_for(needles_ = needles); }
 
 void Screen::mask(std::string& text) const {
   for (const auto& forms : needles_) {

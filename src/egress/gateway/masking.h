@@ -24,6 +24,7 @@ class Masker {
   // on how much of a needle it matches, or a guest could learn a secret from where its own files get split.
   Masker(Needles needles, bool holds_back);
 
+  void look_for(Needles needles);
   std::string feed(std::string_view data);
   std::string finish() { return std::exchange(held_, {}); }
   std::size_t held() const { return held_.size(); }
@@ -49,6 +50,8 @@ class Screen {
   // Masks the head.
   Screen(const Needles& needles, http::Head& response);
 
+  // For the rest of the answer.
+  void look_for(const Needles& needles);
   bool can_read() const { return can_read_; }
   // Empty if the response must be cut.
   std::optional<std::string> feed(std::string_view data);

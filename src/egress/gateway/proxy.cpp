@@ -59,6 +59,7 @@ Task<> open_socks_tunnel(http::Socket& socket, const ProxyUrl& proxy, const Dest
   constexpr char kPassword = 2;
   socket.write(proxy.user.empty() ? std::string{5, 1, 0} : std::string{5, 2, 0, kPassword});
   std::string reply = co_await take_bytes(socket, 2, deadline);
+  if (reply[0] != 5) throw Error(ErrorKind::unavailable, "it does not speak SOCKS5");
   if (reply[1] == kPassword) {
     socket.write('\1' + with_length(proxy.user) + with_length(proxy.password));
     reply = co_await take_bytes(socket, 2, deadline);

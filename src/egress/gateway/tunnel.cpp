@@ -30,7 +30,7 @@ class Tunnel final : public Flow, private http::Socket::Owner {
   }
 
   void review() override {
-    if (!object_to(*guest_, passage_)) return;
+    if (outward_.way == guest_->way && !object_to(*guest_, passage_)) return;
     guest_->audit.denied({.host = passage_.destination.host(), .port = passage_.destination.port},
                          changed_policy());
     self.reset();
@@ -39,20 +39,6 @@ class Tunnel final : public Flow, private http::Socket::Owner {
   std::unique_ptr<Tunnel> self;
 
  private:
-  // Returns whether this direction has ended, one way or another.
-  static bool pump(http::Socket& from, http::Socket& to) {
-    to.flush();
-    if (!to.congested()) {
-      from.read([&to](std::string_view data) {
-        to.write(data);
-        return data.size();
-      });
-      if (from.input_ended() && !from.input_broken()) to.end_output();
-      to.flush();
-    }
-    return to.output_ended() || to.output_broken() || (from.input_broken() && to.backlog() == 0);
-  }
-
   void on_turn() override {
     http::Socket& outward = *outward_.socket;
     const bool sent = pump(*inward_, outward);
@@ -76,6 +62,19 @@ class Tunnel final : public Flow, private http::Socket::Owner {
 };
 
 }  // namespace
+
+bool pump(http::Socket& from, http::Socket& to) {
+  to.flush();
+  if (!to.congested()) {
+    from.read([&to](std::string_view data) {
+      to.write(data);
+      return data.size();
+    });
+    if (from.input_ended() && !from.input_broken()) to.end_output();
+    to.flush();
+  }
+  return to.output_ended() || to.output_broken() || (from.input_broken() && to.backlog() == 0);
+}
 
 Denial changed_policy() { return {model::Reason::policy_changed, "the policy has changed"}; }
 

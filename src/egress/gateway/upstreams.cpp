@@ -1,6 +1,7 @@
 #include "egress/gateway/upstreams.h"
 
-#include "egress/gateway/guest.h"
+#include "egress/gateway/nested_tls.h"
+#include "egress/gateway/tunnel.h"
 
 namespace paddock::egress {
 namespace {
@@ -27,7 +28,8 @@ std::optional<Upstream> Upstreams::take(const Route& route, bool recent, const A
       next = open.erase(next);
     } else if (!shared && recent && guest_.commons.reactor.now() > next->idle_since + kRecentlyUsed) {
       break;
-    } else if (connection->can_open() && !check(at_address(route.destination, *next))) {
+    } else if (connection->can_open() && next->way == guest_.way &&
+               !check(at_address(route.destination, *next))) {
       Upstream found = *next;
       if (!shared) open.erase(next);
       return found;
@@ -46,21 +48,24 @@ Task<Upstreams::Connected> Upstreams::connect(Route& route, const AddressCheck& 
       if (route.leads_to_http1) turn.reset();
     }
     Dialed dialed = std::exchange(route.spare, {});
-    if (!dialed.socket || dialed.socket->may_have_input())
+    if (!dialed.socket || dialed.socket->may_have_input() || dialed.way != guest_.way)
       dialed = co_await dial(guest_, route.destination, check);
     // After a failure too, so that those who wait do not fail one by one.
     route.leads_to_http1 = true;
     if (!dialed.socket) co_return Connected{.denial = std::move(dialed.denial)};
     if (route.secure) {
+      if (dialed.socket->is_secure())
+        dialed.socket = plain_socket_over(guest_.commons.reactor, std::move(dialed.socket));
       const http::TlsClient* client = co_await guest_.commons.tls_client();
       co_await dialed.socket->secure(client->connect_to(route.host, route.http2),
                                      after(kUpstreamHandshakePatience));
     }
+    if (dialed.way != guest_.way) co_return Connected{.denial = changed_policy()};
     const bool http2 = route.secure ? dialed.socket->chose_http2() : route.http2;
     route.leads_to_http1 = !http2;
     const auto start = http2 ? http::Connection::start_http2 : http::Connection::start_http1;
     Upstream upstream{start(std::move(dialed.socket), {nullptr, guest_.backlog, std::move(dialed.place)}),
-                      dialed.address};
+                      dialed.address, dialed.way};
     if (http2) keep(route, upstream);
     co_return Connected{.upstream = std::move(upstream)};
   } catch (const Error& error) {
@@ -102,7 +107,8 @@ void Upstreams::review() {
     Pool& pool = next->second;
     std::erase_if(pool.open, [&](const Upstream& upstream) {
       const auto connection = upstream.connection.lock();
-      const bool allowed = connection && guest_.rule_on(at_address(pool.destination, upstream)).allowed;
+      const bool allowed = connection && upstream.way == guest_.way &&
+                           guest_.rule_on(at_address(pool.destination, upstream)).allowed;
       if (connection && !allowed) connection->cut();
       return !allowed;
     });

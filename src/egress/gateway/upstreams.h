@@ -33,6 +33,7 @@ struct Route {
 struct Upstream {
   std::weak_ptr<http::Connection> connection;
   std::optional<sys::IpAddress> address;
+  Way way = 0;
   Deadline idle_since;
 };
 

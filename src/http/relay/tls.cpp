@@ -120,6 +120,14 @@ TlsClient::TlsClient(std::string_view trusted_pem) : context_(make_context(TLS_c
 }
 
 TlsSession TlsClient::connect_to(const std::string& host, bool offer_http2) const {
+  TlsSession session = connect_without_protocol(host);
+  const std::string_view protocols = kBothProtocols.substr(offer_http2 ? 0 : 3);
+  sys::require_openssl(SSL_set_alpn_protos(session.get(), unsigned_data(protocols), protocols.size()) == 0,
+                       "offer HTTP");
+  return session;
+}
+
+TlsSession TlsClient::connect_without_protocol(const std::string& host) const {
   TlsSession session = make_session(context_.get());
   SSL* ssl = session.get();
   SSL_set_hostflags(ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
@@ -127,9 +135,7 @@ TlsSession TlsClient::connect_to(const std::string& host, bool offer_http2) cons
       sys::IpAddress::parse(host)
           ? X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), host.c_str()) == 1
           : SSL_set1_host(ssl, host.c_str()) == 1 && SSL_set_tlsext_host_name(ssl, host.c_str()) == 1;
-  const std::string_view protocols = kBothProtocols.substr(offer_http2 ? 0 : 3);
-  sys::require_openssl(named && SSL_set_alpn_protos(ssl, unsigned_data(protocols), protocols.size()) == 0,
-                       "name a TLS server");
+  sys::require_openssl(named, "name a TLS server");
   SSL_set_connect_state(ssl);
   return session;
 }

@@ -57,6 +57,8 @@ class TlsClient {
 
   // `host` is a name or an address.
   TlsSession connect_to(const std::string& host, bool offer_http2) const;
+  // For what is not HTTP.
+  TlsSession connect_without_protocol(const std::string& host) const;
 
  private:
   std::shared_ptr<ssl_ctx_st> context_;
