@@ -66,6 +66,9 @@ Task<> Action::change_state() {
   model::Node& node = commons_.node;
   if (transition_.to == sandbox_.state) {
     Roster::Locked locked = co_await reread();
+    // Another wake came first, perhaps with a shorter lease.
+    if (auto& lease = locked.sandbox.request.idle.lease; lease && order_.lease_ms)
+      lease->ends_at = std::max<Time>(lease->ends_at, sys::now() + *order_.lease_ms * 1ms);
     co_await commit(locked.sandbox);
   } else if (transition_.through == SandboxState::pausing) {
     co_await node.pause(sandbox_.id);

@@ -25,6 +25,18 @@ BOOST_DESCRIBE_STRUCT(ActionOptions, (), (memory, count, duration, requireHealth
 
 Task<http::Response> get_health(const Call& /*call*/) { co_return no_content(); }
 
+Task<> await_start(const Call& call, control::OperationStatus status) {
+  co_await succeed(call, std::move(status));
+}
+
+// Its client never learns of it, and this API could not show it.
+Task<> remove_if_failed(const Call& call, std::string id) {
+  const std::shared_ptr<control::Presence> presence = call.services.roster.find_anywhere(id);
+  const model::IdempotencyKey unique{.tenant = call.tenant};
+  if (presence && presence->state == model::SandboxState::failed)
+    co_await call.services.sandboxes.remove(unique, id);
+}
+
 template <std::int64_t UsualTimeout>
 Task<http::Response> create_sandbox(const Call& call) {
   const json::object body = co_await read_object(call);
@@ -38,8 +50,9 @@ Task<http::Response> create_sandbox(const Call& call) {
     if (error.kind() != ErrorKind::not_found) throw;
     throw Error(ErrorKind::invalid, "{}", error.what());  // To E2B, only the template can be not found.
   }
-  const model::Operation operation = co_await succeed(call, std::move(status));
-  made.id = operation.sandbox_id;
+  made.id = status.operation.sandbox_id;
+  Task<> starting = await_start(call, std::move(status));
+  co_await sys::on_failure(std::move(starting), remove_if_failed(call, made.id));
   co_return json_response(201, connection_view(call, made));
 }
 

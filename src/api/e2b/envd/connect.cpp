@@ -11,8 +11,6 @@ namespace {
 constexpr std::string_view kStreamType = "application/connect+json";
 constexpr std::size_t kFrameHead = 5;
 constexpr char kEndFlag = 2;
-// Input comes as base64, in one message for each call.
-constexpr std::size_t kMaxRpcMessage = 32 * kMiB;
 
 std::string frame_of(char flag, std::string_view payload) {
   std::string frame(kFrameHead, flag);
@@ -43,6 +41,10 @@ std::pair<int, std::string_view> connect_code_of(const Error& error) {
     return stated.empty() ? code.first == status : code.second == stated;
   });
   return found == kCodes.end() ? kCodes.back() : *found;
+}
+
+void require_within(std::size_t size, std::size_t limit) {
+  if (size > limit) throw Error(ErrorKind::too_large, "a message may have at most {} MiB", limit / kMiB);
 }
 
 json::object connect_error_of(const Error& error) {
@@ -79,8 +81,7 @@ Task<std::optional<json::value>> FrameReader::next() {
       const std::size_t size =
           boost::endian::load_big_u32(reinterpret_cast<const unsigned char*>(&buffer_[1]));
       if (buffer_[0] != 0) throw Error(ErrorKind::invalid, "a request's frames must be plain messages");
-      if (size > kMaxRpcMessage)
-        throw Error(ErrorKind::too_large, "a message may have at most {} MiB", kMaxRpcMessage / kMiB);
+      require_within(size, limit_);
       if (buffer_.size() >= kFrameHead + size) {
         json::value message = sys::parse_json(std::string_view(buffer_).substr(kFrameHead, size));
         buffer_.erase(0, kFrameHead + size);
@@ -94,14 +95,15 @@ Task<std::optional<json::value>> FrameReader::next() {
   }
 }
 
-Task<json::value> read_message(http::Request& request) {
-  if (request.headers.lists("content-type", "application/json")) {
-    const std::string body = co_await request.read_body(kMaxRpcMessage);
-    co_return sys::parse_json(body);
+Task<json::value> read_message(http::Request& request, std::size_t limit) {
+  for (std::string body; request.headers.lists("content-type", "application/json");) {
+    const std::string more = co_await request.read_some();
+    if (more.empty()) co_return sys::parse_json(body);
+    require_within(body.append(more).size(), limit);
   }
   if (!is_stream_call(request))
     throw Error(ErrorKind::wrong_media_type, "this server has Connect's JSON codec, and not the binary one");
-  FrameReader frames(request.read_some);
+  FrameReader frames(request.read_some, limit);
   std::optional<json::value> message = co_await frames.next();
   const std::optional<json::value> another = co_await frames.next();
   if (!message || another) throw Error(ErrorKind::invalid, "this call takes one message");

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "http/message.h"
-#include "sys/json.h"
+#include "api/call.h"
 
 // The Connect protocol, with its JSON codec.
 namespace paddock::api::e2b {
@@ -20,18 +19,20 @@ http::Response stream_response(std::string first_frames);
 class FrameReader {
  public:
   // `body` gives nothing at its end.
-  explicit FrameReader(std::function<Task<std::string>()> body) : body_(std::move(body)) {}
+  explicit FrameReader(std::function<Task<std::string>()> body, std::size_t limit = kMaxBody)
+      : body_(std::move(body)), limit_(limit) {}
 
   // Empty after the last.
   Task<std::optional<json::value>> next();
 
  private:
   std::function<Task<std::string>()> body_;
+  std::size_t limit_;  // Of a message.
   std::string buffer_;
 };
 
 // The request of a call that has only one.
-Task<json::value> read_message(http::Request& request);
+Task<json::value> read_message(http::Request& request, std::size_t limit = kMaxBody);
 
 // From the request's headers.
 std::optional<std::chrono::milliseconds> timeout_of(const http::Request& request);

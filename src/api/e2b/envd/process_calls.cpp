@@ -10,6 +10,7 @@ namespace paddock::api::e2b {
 namespace {
 
 constexpr std::size_t kMaxCommandBytes = 1 * kMiB;
+constexpr std::size_t kMaxInputMessage = 16 * kMiB;
 constexpr std::size_t kInputPiece = 256 * kKiB;
 constexpr Duration kInputPatience = 10min;  // For a process that does not read.
 constexpr std::size_t kProcessPage = 1000;
@@ -193,6 +194,25 @@ Task<http::Response> list_running(const Call& call) {
   co_return json_response(200, json::object{{"processes", std::move(items)}});
 }
 
+using Tickets = std::vector<control::Throttle::Ticket>;
+
+Task<std::string> read_and_hold(const Call& call, const model::ByteSource& body, Tickets& held) {
+  constexpr std::size_t kCopies = 3;
+  std::string piece = co_await body();
+  held.push_back(call.services.tenants.throttle_of(call.tenant).hold_bytes(kCopies * piece.size() + kKiB));
+  co_return piece;
+}
+
+// Input may wait long for its process, so from now on the body counts against its tenant, until the tickets
+// go.
+std::shared_ptr<Tickets> hold_input(const Call& call) {
+  auto held = std::make_shared<Tickets>();
+  call.request.read_some = [&call, &tickets = *held, body = std::move(call.request.read_some)] {
+    return read_and_hold(call, body, tickets);
+  };
+  return held;
+}
+
 Task<> feed_process(const Call& call, std::string process_id, const InputBody& input, bool close) {
   const std::optional<std::string> bytes = sys::decode_base64(input.pty.empty() ? input.stdin : input.pty);
   if (!bytes) throw Error(ErrorKind::invalid, "`input` must be base64");
@@ -205,7 +225,8 @@ Task<> feed_process(const Call& call, std::string process_id, const InputBody& i
 }
 
 Task<http::Response> send_input(const Call& call) {
-  const ProcessCallBody body = co_await read_process_call(call);
+  const std::shared_ptr<Tickets> held = hold_input(call);
+  const auto body = sys::from_json<ProcessCallBody>(co_await read_message(call.request, kMaxInputMessage));
   co_await feed_process(call, body.process.process_id(), body.input, false);
   co_return empty_message();
 }
@@ -218,8 +239,9 @@ Task<http::Response> close_stdin(const Call& call) {
 }
 
 Task<http::Response> stream_input(const Call& call) {
-  FrameReader frames(call.request.read_some);
-  for (std::string process_id;;) {
+  const std::shared_ptr<Tickets> held = hold_input(call);
+  FrameReader frames(call.request.read_some, kMaxInputMessage);
+  for (std::string process_id;; held->clear()) {
     const std::optional<json::value> message = co_await frames.next();
     if (!message) co_return stream_response(message_frame("{}") + end_frame());
     const auto frame = sys::from_json<InputFrame>(*message);
