@@ -1,4 +1,5 @@
 paddock_embed(api/mcp/tools.json)
+paddock_embed(control/build/furnishing.sh)
 paddock_embed(control/build/steps.sh)
 paddock_embed_folder(image/setup *.*)
 paddock_embed_folder(image/interpreter *.*)

@@ -3,8 +3,6 @@
 #include <bit>
 #include <cmath>
 
-#include <boost/algorithm/string/replace.hpp>
-
 #include "cli/context.h"
 #include "sys/text.h"
 
@@ -79,10 +77,5 @@ std::string size_text(std::uint64_t bytes) {
 }
 
 std::string short_time(const std::string& time) { return time.substr(0, 19) + "Z"; }
-
-std::string shell_word(const std::string& text) {
-  if (!text.empty() && sys::is_word(text, "@:/._-")) return text;
-  return "'" + boost::replace_all_copy(text, "'", "'\\''") + "'";
-}
 
 }  // namespace paddock::cli

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "sys/json.h"
+#include "sys/shell.h"
 
 namespace paddock::cli {
 
@@ -19,7 +20,6 @@ std::string size_text(std::uint64_t bytes);
 // An RFC 3339 time in UTC, to the second.
 std::string short_time(const std::string& time);
 
-// As one word of a shell's.
-std::string shell_word(const std::string& text);
+using sys::shell_word;
 
 }  // namespace paddock::cli

@@ -43,7 +43,8 @@ control::IngressSettings ingress_for(const Config& config, const sys::TcpListene
   return {.domain = config.ingress_domain.empty() ? "localhost" : config.ingress_domain,
           .is_https = origin.is_https,
           .port = origin.port == (origin.is_https ? "443" : "80") ? "" : origin.port,
-          .allows_public = config.allows_public_ports.value_or(is_local)};
+          .allows_public = config.allows_public_ports.value_or(is_local),
+          .public_url = config.public_url};
 }
 
 // As a browser would name them.

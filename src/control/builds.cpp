@@ -1,5 +1,6 @@
 #include "control/builds.h"
 
+#include "control/build/furnishing.h"
 #include "control/build/run.h"
 #include "store/templates.h"
 #include "sys/files.h"
@@ -15,6 +16,7 @@ constexpr std::size_t kMaxUnfinishedBuilds = 1000;  // Of one tenant.
 constexpr std::size_t kMaxBuildTags = 64;
 constexpr auto kStageLife = std::chrono::days(7);
 constexpr Duration kCancelPatience = 5min;
+constexpr Duration kRecipePatience = 3h;
 
 model::Problem interrupted() {
   return {ErrorKind::unavailable, "the server stopped during the build: submit it again", {}};
@@ -58,7 +60,13 @@ struct Builds::Job {
     while (!is_cancelled) co_await cancelled.wait(kUntilCancelled);
   }
 
+  Task<> wait_for_recipe() {
+    for (const Deadline deadline = after(kRecipePatience); work.record.awaits_recipe;)
+      co_await work.log.changed.wait_for("the client to send it", deadline);
+  }
+
   BuildWork work;
+  sys::Semaphore suppliers{1};
   std::optional<model::Release> release;
   bool is_made = false;
   bool is_cancelled = false;
@@ -112,6 +120,67 @@ Task<model::Build> Builds::submit(std::string tenant, std::string name, model::B
                     jobs_, [&](const auto& job) { return job.second->work.record.tenant == tenant; }))
       commons_.templates.choose(tenant, from->base);  // Otherwise a build ahead of this one may make it.
   }
+  const std::shared_ptr<Job> job = new_job(tenant, name, std::move(request));
+  const model::Build record = job->work.record;
+  const model::IdempotencyKey no_key{.tenant = tenant};
+  co_await sys::shield(sys::on_failure(accept(job, no_key), job->work.bench->close()));
+  co_return record;
+}
+
+Task<model::Build> Builds::announce(model::IdempotencyKey key, std::string name,
+                                    model::BuildRequest request) {
+  validate_template_name(name);
+  const std::string id =
+      co_await commons_.operations.once(key, begin_announce(key, name, std::move(request)));
+  co_return co_await get(key.tenant, id);
+}
+
+Task<std::string> Builds::begin_announce(model::IdempotencyKey key, std::string name,
+                                         model::BuildRequest request) {
+  const std::shared_ptr<Job> job = new_job(key.tenant, name, std::move(request));
+  co_await commons_.templates.create_if_missing(key.tenant, name);
+  model::Build& record = job->work.record;
+  record.created_at = sys::now();  // No earlier than its template.
+  record.awaits_recipe = true;
+  record.step = model::kOriginStep;
+  job->work.step_title = "waiting for its recipe";
+  co_await sys::shield(sys::on_failure(accept(job, key), job->work.bench->close()));
+  co_return record.id;
+}
+
+Task<> Builds::supply(model::IdempotencyKey key, std::string id, model::BuildRequest request) {
+  model::validate(request.recipe);
+  if (request.furnishing) validate(*request.furnishing);
+  co_await commons_.operations.once(key, begin_supply(key, id, std::move(request)));
+}
+
+Task<std::string> Builds::begin_supply(model::IdempotencyKey key, std::string id,
+                                       model::BuildRequest request) {
+  const std::shared_ptr<Job> job = find_job(key.tenant, id);
+  sys::Semaphore::Permit turn;
+  if (job) turn = co_await job->suppliers.acquire(1, after(kLockPatience));
+  if (!job || job->is_cancelled || !job->work.record.awaits_recipe)
+    throw Error(ErrorKind::failed_precondition, "the build has begun already, or has ended");
+  BuildWork& work = job->work;
+  co_await work.bench->take_uploads(model::uploads_of(request.recipe));
+  store::Changes changes;
+  changes.remember(key, id, sys::now());
+  if (!key.key.empty()) co_await commons_.store.commit(std::move(changes), store::Durability::process);
+  work.request.recipe = std::move(request.recipe);
+  work.request.furnishing = std::move(request.furnishing);
+  work.request.force = work.is_forced = request.force;
+  work.record.awaits_recipe = false;
+  work.log.changed.notify();
+  co_return id;
+}
+
+Task<> Builds::withdraw(std::string tenant, std::string id) {
+  const std::shared_ptr<Job> job = find_job(tenant, id);
+  if (job && job->work.record.awaits_recipe) co_await cancel(std::move(tenant), std::move(id));
+}
+
+std::shared_ptr<Builds::Job> Builds::new_job(const std::string& tenant, const std::string& name,
+                                             model::BuildRequest request) {
   if (request.tags.size() > kMaxBuildTags)
     throw Error(ErrorKind::invalid, "a build may have up to {} tags", kMaxBuildTags)
         .with("field", "publish_tags");
@@ -131,23 +200,25 @@ Task<model::Build> Builds::submit(std::string tenant, std::string name, model::B
                       .name = name,
                       .tags = request.tags,
                       .created_at = sys::now()};
-  const auto job = std::make_shared<Job>(commons_, record, std::move(request));
+  auto job = std::make_shared<Job>(commons_, std::move(record), std::move(request));
+  job->work.record.size = job->work.size;
   commons_.tenants.quotas().require_size(tenant, job->work.size);
-  co_await sys::shield(sys::on_failure(accept(job), job->work.bench->close()));
-  co_return record;
+  return job;
 }
 
-Task<> Builds::accept(std::shared_ptr<Job> job) {
+Task<> Builds::accept(std::shared_ptr<Job> job, model::IdempotencyKey key) {
   const BuildWork& work = job->work;
   co_await work.bench->take_uploads(model::uploads_of(work.request.recipe));
   store::Changes changes;
   store::put_build(changes, work.record);
+  changes.remember(key, work.record.id, sys::now());
   co_await commons_.store.commit(std::move(changes), store::Durability::process);
   jobs_[work.record.id] = job;
   tasks_.spawn(sys::finally(carry_out(job), clear(job)));
 }
 
 Task<> Builds::run_in_turn(Job& job) {
+  co_await job.wait_for_recipe();
   const std::uint64_t share = std::max<std::uint64_t>(turns_.capacity() - 1, 1);
   sys::Semaphore& own = tenant_turns_.try_emplace(job.work.record.tenant, share).first->second;
   const sys::Semaphore::Permit among_own = co_await own.acquire(1, kUntilCancelled);
@@ -164,6 +235,7 @@ Task<> Builds::carry_out(std::shared_ptr<Job> job) {
   const auto end_as = [&](BuildState state, store::Changes& changes) {
     ended.state = state;
     ended.progress.clear();
+    ended.awaits_recipe = false;
     ended.completed_at = sys::now();
     if (state != BuildState::canceled) add_cache_entries(work, changes);
     store::put_build(changes, ended, work.log.lines());
@@ -177,7 +249,7 @@ Task<> Builds::carry_out(std::shared_ptr<Job> job) {
   try {
     co_await sys::race(run_in_turn(*job), job->wait_for_cancel());
     ended = work.record;
-    if (job->release) co_await commons_.templates.publish(*job->release, ended.tags, record_success);
+    if (job->release) co_await commons_.templates.publish(*job->release, ended, record_success);
   } catch (const std::exception& error) {
     work.log.end_output();
     ended = work.record;
@@ -206,6 +278,8 @@ Task<> Builds::clear(std::shared_ptr<Job> job) {
     jobs_.erase(job->work.record.id);
     commons_.housekeeping.collect_soon();
   });
+  // It may be taking its uploads.
+  const sys::Semaphore::Permit turn = co_await job->suppliers.acquire(1, kUntilCancelled);
   co_await job->work.bench->close();
 }
 

@@ -29,6 +29,13 @@ class Builds {
   // The template is made with its first release. For the name of a built-in one, the recipe is ignored, and
   // that is made ready at the size asked for.
   Task<model::Build> submit(std::string tenant, std::string name, model::BuildRequest request);
+  // The same in two calls, for a client that wants the id before it has sent its files. The first makes the
+  // template, and leaves out the recipe, `force` and the furnishing, which are all that the second takes.
+  Task<model::Build> announce(model::IdempotencyKey key, std::string name, model::BuildRequest request);
+  Task<> supply(model::IdempotencyKey key, std::string id, model::BuildRequest request);
+  // Cancels it, if it still awaits its recipe.
+  Task<> withdraw(std::string tenant, std::string id);
+
   Task<model::Build> get(std::string tenant, std::string id);
   // Newest first, after the one with that id, which may be empty. Unset `name`: of all templates.
   Task<std::vector<model::Build>> list(std::string tenant, std::optional<std::string> name,
@@ -45,7 +52,11 @@ class Builds {
  private:
   struct Job;
 
-  Task<> accept(std::shared_ptr<Job> job);
+  std::shared_ptr<Job> new_job(const std::string& tenant, const std::string& name,
+                               model::BuildRequest request);
+  Task<std::string> begin_announce(model::IdempotencyKey key, std::string name, model::BuildRequest request);
+  Task<std::string> begin_supply(model::IdempotencyKey key, std::string id, model::BuildRequest request);
+  Task<> accept(std::shared_ptr<Job> job, model::IdempotencyKey key);
   Task<> carry_out(std::shared_ptr<Job> job);
   Task<> run_in_turn(Job& job);
   Task<> clear(std::shared_ptr<Job> job);

@@ -72,6 +72,11 @@ std::optional<Caller> Keys::caller_with_id(const std::string& key_id) const {
   return Caller{record.tenant, record.id, record.role, record.name};
 }
 
+const model::ApiKey* Keys::find(const std::string& key_id) const {
+  const auto known = by_id_.find(key_id);
+  return known == by_id_.end() ? nullptr : &known->second->record;
+}
+
 bool Keys::knows(std::string_view key) const {
   return !key.empty() && by_hash_.contains(sys::sha256_hex(key));
 }

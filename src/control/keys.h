@@ -54,6 +54,8 @@ class Keys {
   // For a token that names its key. Empty unless that is valid.
   std::optional<Caller> caller_with_id(const std::string& key_id) const;
 
+  // Null if there is none. It may no longer be valid.
+  const model::ApiKey* find(const std::string& key_id) const;
   bool knows(std::string_view key) const;
   // Also if it has expired, or has gone with its tenant. An empty id names no key, and is not revoked.
   bool is_revoked(const std::string& key_id) const;

@@ -12,6 +12,7 @@ struct IngressSettings {
   bool is_https = false;
   std::string port;  // Empty if it is the scheme's own.
   bool allows_public = false;
+  std::string public_url;  // Of the API. Empty unless the operator has set it.
 };
 
 struct PortAddress {

@@ -14,6 +14,7 @@ namespace {
 constexpr std::size_t kMaxTemplates = 10'000;
 constexpr std::size_t kMaxReleases = 1000;  // Of one template, as is the next.
 constexpr std::size_t kMaxTags = 1000;
+constexpr std::size_t kRememberedBuilds = 1000;  // Beyond that, only each release's last and each tag's own.
 constexpr std::size_t kMaxReleaseBytes = std::size_t{32}
                                          << 20;  // Of one tenant's records, which are in memory.
 
@@ -66,6 +67,45 @@ void validate_tag(const std::string& tag) {
       .with("field", "tag");
 }
 
+void Templates::Entry::reconcile_builds() {
+  std::erase_if(record.builds, [&](const auto& build) { return !releases.contains(build.second); });
+  std::map<std::string, std::string> last_builds;  // By release.
+  for (const auto& [build, release] : record.builds) last_builds[release] = build;
+  // A record from before builds were noted has none.
+  for (const auto& [id, release] : releases) {
+    if (last_builds.try_emplace(id, "bld_" + id.substr(4)).second) record.builds[last_builds[id]] = id;
+  }
+
+  std::erase_if(record.taggings, [&](const auto& each) { return !record.tags.contains(each.first); });
+  std::set<std::string> tagged_builds;
+  for (const auto& [tag, release] : record.tags) {
+    model::Tagging& tagging = record.taggings[tag];
+    const auto build = record.builds.find(tagging.build_id);
+    if (build == record.builds.end() || build->second != release)
+      tagging = {last_builds[release], record.updated_at};
+    tagged_builds.insert(tagging.build_id);
+  }
+  for (auto build = record.builds.begin();
+       build != record.builds.end() && record.builds.size() > kRememberedBuilds;) {
+    const bool is_needed = tagged_builds.contains(build->first) || last_builds[build->second] == build->first;
+    build = is_needed ? std::next(build) : record.builds.erase(build);
+  }
+}
+
+std::optional<std::string> Templates::Entry::build_tagged(const std::string& tag) const {
+  if (const auto found = record.taggings.find(tag); found != record.taggings.end())
+    return found->second.build_id;
+  const std::string id = "bld_" + sys::to_lower(tag);
+  return record.builds.contains(id) ? std::optional(id) : std::nullopt;
+}
+
+void Templates::Entry::tag(const std::string& build_id, const std::vector<std::string>& tags) {
+  for (const std::string& name : tags) {
+    record.tags[name] = record.builds.at(build_id);
+    record.taggings[name] = {build_id, sys::now()};
+  }
+}
+
 Task<> Templates::start() {
   const std::vector<model::Template> records = co_await store::all_templates(commons_.store);
   for (const model::Template& record : records)
@@ -74,6 +114,9 @@ Task<> Templates::start() {
   for (const model::Release& release : releases) {
     shelves_[release.tenant].templates.at(release.name).releases[release.id] =
         std::make_shared<const model::Release>(release);
+  }
+  for (auto& [tenant, shelf] : shelves_) {
+    for (auto& [name, entry] : shelf.templates) entry.reconcile_builds();
   }
   const std::vector<model::PoolRule> rules = co_await store::all_pool_rules(commons_.store);
   for (const model::PoolRule& rule : rules) shelves_[rule.tenant].pools[rule.id] = rule;
@@ -102,8 +145,8 @@ model::TemplateSource Templates::choose(const std::string& tenant, const std::st
     throw missing("template", reference);
   }
   const Entry& entry = find(tenant, ref->name);
-  if (const auto tagged = entry.record.tags.find(ref->tag); tagged != entry.record.tags.end()) {
-    const ReleasePointer& release = entry.releases.at(tagged->second);
+  if (const std::optional<std::string> build = entry.build_tagged(ref->tag)) {
+    const ReleasePointer& release = entry.releases.at(entry.record.builds.at(*build));
     return {release->image, release};
   }
   for (const auto& [id, release] : entry.releases) {
@@ -125,6 +168,7 @@ Task<> Templates::commit(Entry entry, store::Changes changes) {
   require_at_most(entry.releases.size(), kMaxReleases, "releases");
   const model::Template record = entry.record;
   entry.record.updated_at = sys::now();
+  entry.reconcile_builds();
   std::vector<ReleasePointer> removed;
   if (shelf_of(record.tenant).templates.contains(record.name)) {
     for (const auto& [id, release] : find(record.tenant, record.name).releases) {
@@ -156,6 +200,17 @@ Task<TemplateStatus> Templates::create(std::string tenant, std::string name,
   store::Changes changes;
   co_await sys::shield(commit(std::move(entry), std::move(changes)));
   co_return get(tenant, name);
+}
+
+Task<> Templates::create_if_missing(std::string tenant, std::string name) {
+  const auto guard = co_await locks_.lock(tenant, after(kLockPatience));
+  if (has(tenant, name)) co_return;
+  store::Changes changes;
+  co_await sys::shield(commit(new_entry(tenant, name), std::move(changes)));
+}
+
+bool Templates::has(const std::string& tenant, const std::string& name) const {
+  return model::built_in_named(name) || shelf_of(tenant).templates.contains(name);
 }
 
 Task<TemplateStatus> Templates::describe(std::string tenant, std::string name,
@@ -244,7 +299,7 @@ Templates::ReleasePointer Templates::find_release(const std::string& tenant, con
   return nullptr;
 }
 
-Task<> Templates::publish(model::Release release, std::vector<std::string> tags, const Recorder& record) {
+Task<> Templates::publish(model::Release release, const model::Build& build, const Recorder& record) {
   const std::string tenant = release.tenant;
   const auto guard = co_await locks_.lock(tenant, after(kLockPatience));
   const bool exists = shelf_of(tenant).templates.contains(release.name);
@@ -261,7 +316,8 @@ Task<> Templates::publish(model::Release release, std::vector<std::string> tags,
     published = std::make_shared<const model::Release>(std::move(release));
     entry.releases[published->id] = published;
   }
-  for (const std::string& tag : tags) entry.record.tags[tag] = published->id;
+  entry.record.builds[build.id] = published->id;
+  entry.tag(build.id, build.tags);
   record(*published, changes);
   co_await sys::shield(commit(std::move(entry), std::move(changes)));
 }
@@ -295,6 +351,27 @@ Task<> Templates::remove_tag(std::string tenant, std::string which, std::string 
   if (found == entry.record.tags.end() || found->second != release->id)
     throw missing("tag", tag, " on that release");
   entry.record.tags.erase(found);
+  store::Changes changes;
+  co_await sys::shield(commit(std::move(entry), std::move(changes)));
+}
+
+Task<std::string> Templates::copy_tag(std::string tenant, std::string name, std::string from,
+                                      std::vector<std::string> tags) {
+  for (const std::string& tag : tags) validate_tag(tag);
+  const auto guard = co_await locks_.lock(tenant, after(kLockPatience));
+  Entry entry = find(tenant, name);
+  const std::optional<std::string> build = entry.build_tagged(from);
+  if (!build) throw missing("tag", from, " on that template");
+  entry.tag(*build, tags);
+  store::Changes changes;
+  co_await sys::shield(commit(std::move(entry), std::move(changes)));
+  co_return *build;
+}
+
+Task<> Templates::remove_tags(std::string tenant, std::string name, std::vector<std::string> tags) {
+  const auto guard = co_await locks_.lock(tenant, after(kLockPatience));
+  Entry entry = find(tenant, name);
+  for (const std::string& tag : tags) entry.record.tags.erase(tag);
   store::Changes changes;
   co_await sys::shield(commit(std::move(entry), std::move(changes)));
 }

@@ -31,6 +31,9 @@ class Templates {
   model::TemplateSource choose(const std::string& tenant, const std::string& reference) const;
 
   Task<TemplateStatus> create(std::string tenant, std::string name, std::optional<std::string> description);
+  Task<> create_if_missing(std::string tenant, std::string name);
+  // Also if it is built in.
+  bool has(const std::string& tenant, const std::string& name) const;
   Task<TemplateStatus> describe(std::string tenant, std::string name, std::optional<std::string> description);
   // With its releases. Throws while a pool rule names it. Sandboxes and snapshots keep what they lie on.
   Task<> remove(std::string tenant, std::string name);
@@ -44,14 +47,19 @@ class Templates {
   // Null if the template has none with that digest.
   std::shared_ptr<const model::Release> find_release(const std::string& tenant, const std::string& name,
                                                      const std::string& digest) const;
-  // Adds it, unless its digest is there, makes its template if need be, and moves the tags. `record` adds to
-  // the same commit.
+  // Adds it, unless its digest is there, makes its template if need be, and moves the build's tags.
+  // `record` adds to the same commit.
   using Recorder = std::function<void(const model::Release&, store::Changes&)>;
-  Task<> publish(model::Release release, std::vector<std::string> tags, const Recorder& record);
+  Task<> publish(model::Release release, const model::Build& build, const Recorder& record);
   // With its tags.
   Task<> remove_release(std::string tenant, std::string which);
   Task<> set_tag(std::string tenant, std::string which, std::string tag);
   Task<> remove_tag(std::string tenant, std::string which, std::string tag);
+  // Moves `tags` to the build that `from` stands for, and returns its id.
+  Task<std::string> copy_tag(std::string tenant, std::string name, std::string from,
+                             std::vector<std::string> tags);
+  // Those that it has.
+  Task<> remove_tags(std::string tenant, std::string name, std::vector<std::string> tags);
   // Removes the releases that have no tag and no pool rule, and the cache of steps. Returns those releases.
   Task<std::vector<model::Release>> prune(std::string tenant, bool dry_run);
 
@@ -69,6 +77,12 @@ class Templates {
  private:
   using ReleasePointer = std::shared_ptr<const model::Release>;
   struct Entry {
+    // Brings the record's builds and taggings in line with its releases and tags.
+    void reconcile_builds();
+    // A build's UUID serves as a tag too.
+    std::optional<std::string> build_tagged(const std::string& tag) const;
+    void tag(const std::string& build_id, const std::vector<std::string>& tags);
+
     model::Template record;
     std::map<std::string, ReleasePointer> releases;  // By id, so oldest first.
   };

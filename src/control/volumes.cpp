@@ -165,6 +165,12 @@ Task<model::Volume> Volumes::find(const std::string& tenant, const std::string& 
   co_return std::move(*volume);
 }
 
+Task<std::shared_ptr<model::VolumeFiles>> Volumes::visit(std::string tenant, std::string reference,
+                                                         bool read_only) {
+  const model::Volume volume = co_await find(tenant, reference);
+  co_return co_await commons_.node.visit_volume(volume.id, read_only);
+}
+
 Task<VolumeStatus> Volumes::get(const std::string& tenant, const std::string& reference) {
   const model::Volume volume = co_await find(tenant, reference);
   const std::vector<std::string> ids{volume.id};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "control/operations.h"
+#include "model/volume_files.h"
 
 namespace paddock::control {
 
@@ -35,11 +36,14 @@ class Volumes {
   Task<std::vector<VolumeStatus>> list(const std::string& tenant, const std::string& after_id,
                                        std::size_t limit);
 
+  Task<model::Volume> find(const std::string& tenant, const std::string& reference);
+  // Its files, with no sandbox.
+  Task<std::shared_ptr<model::VolumeFiles>> visit(std::string tenant, std::string reference, bool read_only);
+
   // Checks a new sandbox's mounts, and makes `changes` depend on their volumes.
   Task<> resolve(model::Sandbox& sandbox, store::Changes& changes);
 
  private:
-  Task<model::Volume> find(const std::string& tenant, const std::string& reference);
   Task<std::string> begin_create(const model::IdempotencyKey& key, model::Volume volume);
   Task<> reserve(const model::Volume& volume);
   Task<> make(const model::IdempotencyKey& key, const model::Volume& volume, std::string& operation_id);

@@ -56,6 +56,9 @@ constexpr std::uint32_t kUid = 1 << 5;
 constexpr std::uint32_t kGid = 1 << 6;
 constexpr std::uint32_t kSize = 1 << 7;   // In `offset`.
 constexpr std::uint32_t kTimes = 1 << 8;  // As for utimensat.
+// Only for a visitor. `make`: an open file with no name. `link`: gives it one, in place of any file there
+// unless `kNoReplace`.
+constexpr std::uint32_t kDraft = 1 << 9;
 }  // namespace flag
 
 struct Timestamp {

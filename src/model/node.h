@@ -10,6 +10,8 @@
 
 namespace paddock::model {
 
+class VolumeFiles;
+
 struct StartReport {
   Placement placement;
   std::optional<Failure> failure;
@@ -138,6 +140,7 @@ class Node {
   virtual Task<> remove_volume(std::string volume_id) = 0;
   // The bytes that each has in use.
   virtual Task<std::vector<std::uint64_t>> measure_volumes(std::vector<std::string> volume_ids) = 0;
+  virtual Task<std::shared_ptr<VolumeFiles>> visit_volume(std::string volume_id, bool read_only) = 0;
 
   // These two take effect in the order of their calls, and at the latest by `settle_egress`.
   virtual Task<> update(Sandbox sandbox) = 0;  // Its network policy and its size.

@@ -105,16 +105,6 @@ void validate_names(const std::vector<std::string>& names, std::string_view what
   validate(Command{.argv = names});
 }
 
-void validate_apps(const std::vector<App>& apps) {
-  require_of_recipe(apps.size() <= kMaxApps, fmt::format("it may have up to {} apps", kMaxApps));
-  for (const App& app : apps) {
-    validate_script(app.start, app.user, app.workdir);
-    if (app.ready) validate_script(*app.ready, app.user);
-    require_of_recipe(app.ready_timeout_seconds >= 1 && app.ready_timeout_seconds <= 3600,
-                      "`ready_timeout_seconds` must be from 1 to 3600");
-  }
-}
-
 void validate_step(const Step& step) {
   require_one_choice(step);
   if (step.run) validate_script(step.run->command, step.run->user);
@@ -128,7 +118,7 @@ void validate_step(const Step& step) {
   }
   if (step.package_install) validate_names(step.package_install->packages, "package");
   if (step.playwright_install) validate_names(step.playwright_install->browsers, "browser");
-  if (step.set_runtime) validate_apps(step.set_runtime->apps);
+  if (step.set_runtime) validate(step.set_runtime->apps);
 }
 
 }  // namespace
@@ -151,6 +141,16 @@ void validate(const Recipe& recipe) {
     require_of_recipe(
         false, fmt::format("the recipe's {}: {}", number == 0 ? "origin" : fmt::format("step {}", number),
                            error.what()));
+  }
+}
+
+void validate(const std::vector<App>& apps) {
+  require_of_recipe(apps.size() <= kMaxApps, fmt::format("it may have up to {} apps", kMaxApps));
+  for (const App& app : apps) {
+    validate_script(app.start, app.user, app.workdir);
+    if (app.ready) validate_script(*app.ready, app.user);
+    require_of_recipe(app.ready_timeout_seconds >= 1 && app.ready_timeout_seconds <= 3600,
+                      "`ready_timeout_seconds` must be from 1 to 3600");
   }
 }
 

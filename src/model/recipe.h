@@ -131,6 +131,7 @@ BOOST_DESCRIBE_STRUCT(Recipe, (), (origin, steps))
 Recipe parse_recipe(const json::value& source);
 // Throws about the first thing that is wrong, with its step.
 void validate(const Recipe& recipe);
+void validate(const std::vector<App>& apps);
 void validate(const ImageBlobs& image);
 void validate(const Defaults& defaults);
 // A digest, or a hash of the sender's choice, such as one that leaves out files' times.

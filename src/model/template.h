@@ -32,10 +32,11 @@ struct Stage {
   std::vector<App> apps;
   // The bytes that each step on the way has stored, under a name that all stages which share them have too.
   std::map<std::string, std::uint64_t> parts;
+  std::optional<std::vector<std::string>> missing_tools;  // Set once it has been furnished.
 
   std::uint64_t size_bytes() const;
 };
-BOOST_DESCRIBE_STRUCT(Stage, (), (image, steps, defaults, apps, parts))
+BOOST_DESCRIBE_STRUCT(Stage, (), (image, steps, defaults, apps, parts, missing_tools))
 
 // What one build made. It never changes.
 struct Release {
@@ -60,6 +61,12 @@ struct TemplateSource {
   Resources complete(Resources asked) const;
 };
 
+struct Tagging {
+  std::string build_id;
+  Time at;
+};
+BOOST_DESCRIBE_STRUCT(Tagging, (), (build_id, at))
+
 struct Template {
   std::string tenant;
   std::string name;
@@ -67,11 +74,22 @@ struct Template {
   std::map<std::string, std::string> tags;  // Each names a release, by its id.
   Time created_at;
   Time updated_at;
+  // The release that each build made, by their ids. Builds that come out the same share one.
+  std::map<std::string, std::string> builds;
+  std::map<std::string, Tagging> taggings;  // By tag.
 };
-BOOST_DESCRIBE_STRUCT(Template, (), (tenant, name, description, tags, created_at, updated_at))
+BOOST_DESCRIBE_STRUCT(Template, (),
+                      (tenant, name, description, tags, created_at, updated_at, builds, taggings))
 
 Needs needs_of(const std::string& tenant, const Stage& stage);
 Needs needs_of(const Release& release);
+
+// For clients that take the account `user`, sudo and bash for granted: the origin is given those, and every
+// command of the build runs in a login shell.
+struct Furnishing {
+  std::optional<std::string> start;  // As those of an `App`, with the user and folder of the last step.
+  std::optional<std::string> ready;
+};
 
 struct BuildRequest {
   Recipe recipe;
@@ -79,6 +97,7 @@ struct BuildRequest {
   Resources resources;                   // Of the build's VM, and the release's own.
   std::optional<NetworkPolicy> network;  // Unset: the public internet, with TLS passed through.
   bool force = false;                    // Uses nothing from the cache.
+  std::optional<Furnishing> furnishing{};
 };
 
 enum class BuildState : std::uint8_t { queued, running, succeeded, failed, canceled };
@@ -102,13 +121,15 @@ struct Build {
   std::int64_t vms_started = 0;
   Time created_at;
   std::optional<Time> completed_at;
+  Size size;
+  bool awaits_recipe = false;  // While it is queued.
 };
 BOOST_DESCRIBE_STRUCT(Build, (),
                       (id, tenant, name, state, tags, step, progress, problem, release_id, digest,
-                       cached_steps, vms_started, created_at, completed_at))
+                       cached_steps, vms_started, created_at, completed_at, size, awaits_recipe))
 
-enum class LogLevel : std::uint8_t { output, info, error };
-BOOST_DESCRIBE_ENUM(LogLevel, output, info, error)
+enum class LogLevel : std::uint8_t { output, info, warning, error };
+BOOST_DESCRIBE_ENUM(LogLevel, output, info, warning, error)
 
 struct BuildLine {
   Time at;

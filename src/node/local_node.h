@@ -55,6 +55,7 @@ class LocalNode final : public model::Node {
   Task<> create_volume(model::Volume volume) override;
   Task<> remove_volume(std::string volume_id) override;
   Task<std::vector<std::uint64_t>> measure_volumes(std::vector<std::string> volume_ids) override;
+  Task<std::shared_ptr<model::VolumeFiles>> visit_volume(std::string volume_id, bool read_only) override;
 
  private:
   // A VM that no record names yet.

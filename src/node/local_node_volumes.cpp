@@ -1,5 +1,6 @@
 // The part of `LocalNode` that keeps volumes.
 #include "node/local_node.h"
+#include "node/volume_files.h"
 #include "sys/log.h"
 
 namespace paddock::node {
@@ -16,6 +17,10 @@ Task<> LocalNode::remove_volume(std::string volume_id) { return volumes_.remove(
 
 Task<std::vector<std::uint64_t>> LocalNode::measure_volumes(std::vector<std::string> volume_ids) {
   return volumes_.used_bytes(std::move(volume_ids));
+}
+
+Task<std::shared_ptr<model::VolumeFiles>> LocalNode::visit_volume(std::string volume_id, bool read_only) {
+  co_return files_through(co_await volumes_.visit(std::move(volume_id), read_only));
 }
 
 Task<> LocalNode::leave_volumes(const model::Sandbox& sandbox) {

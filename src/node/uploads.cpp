@@ -6,6 +6,7 @@
 #include "image/cache.h"
 #include "model/recipe.h"
 #include "sys/crypto.h"
+#include "sys/ids.h"
 
 namespace paddock::node {
 namespace {
@@ -57,9 +58,10 @@ Task<> receive_file(sys::Workers& workers, fs::path path, model::ByteSource byte
     throw Error(ErrorKind::invalid, "the blob {} is damaged: its content has the digest {}", key, digest);
   co_await workers.run([&] {
     fs::permissions(sys::path_of(file), fs::perms(0444));  // For a jail under another uid.
-    if (::linkat(AT_FDCWD, sys::path_of(file).c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) != 0 &&
-        errno != EEXIST)
-      sys::check(-1, "store an upload");
+    const fs::path draft = path.parent_path() / ("." + sys::random_hex(8));
+    sys::check(::linkat(AT_FDCWD, sys::path_of(file).c_str(), AT_FDCWD, draft.c_str(), AT_SYMLINK_FOLLOW),
+               "store an upload");
+    fs::rename(draft, path);
     image::Cache::touch(path);
   });
 }

@@ -12,7 +12,7 @@ class Uploads {
   // Blocks, to clear what an earlier server left.
   Uploads(sys::Workers& workers, fs::path folder);
 
-  // `most` is for all of the tenant's together. One that is there stays as it is.
+  // `most` is for all of the tenant's together. It replaces one that has the same key.
   Task<> put(const std::string& tenant, std::string key, model::ByteSource bytes, std::uint64_t most);
 
   Task<> remove_all(const std::string& tenant);

@@ -79,6 +79,7 @@ class Server {
       auto connection = connections_.begin();
       for (std::size_t i = 0; connection != connections_.end(); ++i) {
         const bool goes_on = (watched[i].revents == 0 && !connection->has_work()) || serve(*connection);
+        if (!goes_on && connection->client().is_visitor()) service_.forget(connection->client().name);
         connection = goes_on ? std::next(connection) : connections_.erase(connection);
       }
       if (watched.back().revents != 0 && !accept()) return;

@@ -12,6 +12,13 @@ void OpenFiles::open(const std::string& client, Node& node) {
   by_client_[client].insert(node.id());
 }
 
+Node& OpenFiles::make_draft(const std::string& client, Label label) {
+  require_room(client);
+  Node& draft = tree_.make(folder_of(client), std::to_string(label.id), label);
+  by_client_[client].insert(draft.id());
+  return draft;
+}
+
 void OpenFiles::close(const std::string& client, files::NodeId id) {
   by_client_[client].erase(id);
   Node* folder = tree_.held().child(client);
@@ -44,11 +51,15 @@ void OpenFiles::keep_if_open(Node& node) {
   }
 }
 
-void OpenFiles::hold(const std::string& client, Node& node) {
+Node& OpenFiles::folder_of(const std::string& client) {
   Node* folder = tree_.held().child(client);
-  if (folder == nullptr) folder = &tree_.make(tree_.held(), client, {tree_.unused_id(), S_IFDIR});
+  return folder != nullptr ? *folder : tree_.make(tree_.held(), client, {tree_.unused_id(), S_IFDIR});
+}
+
+void OpenFiles::hold(const std::string& client, Node& node) {
+  Node& folder = folder_of(client);
   const std::string name = std::to_string(node.id());
-  if (folder->child(name) == nullptr) tree_.link(node, *folder, name);
+  if (folder.child(name) == nullptr) tree_.link(node, folder, name);
 }
 
 }  // namespace paddock::volume

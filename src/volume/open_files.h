@@ -16,6 +16,8 @@ class OpenFiles {
 
   void require_room(const std::string& client);
   void open(const std::string& client, Node& node);
+  // A new file that the client has open, and that has no name.
+  Node& make_draft(const std::string& client, Label label);
   void close(const std::string& client, files::NodeId id);
   // The client has these open, and no others.
   void replace(const std::string& client, const std::set<files::NodeId>& ids);
@@ -24,6 +26,7 @@ class OpenFiles {
   void keep_if_open(Node& node);
 
  private:
+  Node& folder_of(const std::string& client);
   void hold(const std::string& client, Node& node);
 
   Tree& tree_;

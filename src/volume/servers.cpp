@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "jail/jail.h"
+#include "sys/ids.h"
 #include "sys/log.h"
 #include "sys/socket.h"
 
@@ -13,6 +14,9 @@ constexpr Duration kIdleLife = 1min;
 constexpr Duration kLockPatience = 1min;
 constexpr Duration kEndPatience = 30s;
 constexpr Duration kForgetPatience = 5s;
+// A request starts a server, so without this a tenant could keep a process for each of its volumes.
+constexpr std::size_t kMaxIdleServers = 32;
+constexpr int kVisitAttempts = 4;
 constexpr int kProgramFd = kControlFd + 1;
 
 // FNV-1a. It decides who owns a volume's files, so it must never change.
@@ -56,6 +60,11 @@ struct Servers::Running {
     log::error("the server of volume {} {}: {}", id, status.value().describe(), sys::quote(last_words, kKiB));
   }
 
+  void dismiss() {
+    is_dismissed = true;
+    process.signal(SIGKILL);
+  }
+
   sys::Process process;
   sys::Stream control;
   sys::Fd output;
@@ -76,8 +85,7 @@ Task<> Servers::remove(std::string id) {
   const auto lock = co_await locks_.lock(id, after(kLockPatience));
   if (const auto found = running_.find(id); found != running_.end()) {
     const std::shared_ptr<Running> running = found->second;
-    running->is_dismissed = true;
-    running->process.signal(SIGKILL);
+    running->dismiss();
     co_await running->process.wait(after(kEndPatience));
   }
   co_await remover_.run([&] { folder_of(id).remove(); });
@@ -93,6 +101,21 @@ Task<std::vector<std::uint64_t>> Servers::used_bytes(std::vector<std::string> id
 
 Task<std::shared_ptr<sys::Duplex>> Servers::connect(std::string id, std::string client, bool read_only) {
   return greet(std::move(id), std::move(client), read_only ? Purpose::read : Purpose::write);
+}
+
+Task<Visitor> Servers::visit(std::string id, bool read_only) {
+  const link::files::RequestHead probe{.op = link::files::Op::stat, .node = link::files::kRoot};
+  for (int attempt = 1;; co_await sys::sleep_until(after(attempt++ * 50ms))) {
+    try {
+      const std::string name = std::string(kVisitorPrefix) + sys::random_hex(16);
+      Visitor visitor(co_await connect(id, name, read_only));
+      co_await visitor.ask(probe);
+      co_return visitor;
+    } catch (const Error& error) {
+      // An idle server may have been ending just then.
+      if (attempt == kVisitAttempts || error.kind() == ErrorKind::timed_out) throw;
+    }
+  }
 }
 
 Task<> Servers::forget(std::string id, std::string client) {
@@ -141,9 +164,18 @@ Task<std::shared_ptr<Servers::Running>> Servers::find_or_start(const std::string
       [&] { return launch_server(folder_of(id), program_, ends.second, output.writer); });
   auto running = std::make_shared<Running>(
       Running{std::move(process), sys::Stream(loop_, std::move(ends.first)), std::move(output.reader)});
+  end_spare_server();
   running_.emplace(id, running);
   tasks_.spawn(watch(id, running));
   co_return running;
+}
+
+void Servers::end_spare_server() {
+  std::vector<Running*> idle;
+  for (const auto& [id, running] : running_) {
+    if (running->connections == 0 && !running->is_dismissed) idle.push_back(running.get());
+  }
+  if (idle.size() >= kMaxIdleServers) std::ranges::min(idle, {}, &Running::used_at)->dismiss();
 }
 
 Task<> Servers::watch(std::string id, std::shared_ptr<Running> running) {

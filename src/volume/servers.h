@@ -9,6 +9,7 @@
 #include "sys/workers.h"
 #include "volume/folder.h"
 #include "volume/main.h"
+#include "volume/visitor.h"
 
 namespace paddock::volume {
 
@@ -27,6 +28,7 @@ class Servers {
 
   // A stream of link/volume_protocol.h, which ends if the process does. It replaces the client's earlier one.
   Task<std::shared_ptr<sys::Duplex>> connect(std::string id, std::string client, bool read_only);
+  Task<Visitor> visit(std::string id, bool read_only);
   // Frees what was kept for a client that will not be back.
   Task<> forget(std::string id, std::string client);
 
@@ -36,6 +38,7 @@ class Servers {
   Folder folder_of(const std::string& id) const { return {folder_ / id}; }
   Task<std::shared_ptr<Running>> find_or_start(const std::string& id);
   Task<std::shared_ptr<sys::Duplex>> greet(std::string id, std::string client, Purpose purpose);
+  void end_spare_server();
   Task<> watch(std::string id, std::shared_ptr<Running> running);
 
   Loop& loop_;

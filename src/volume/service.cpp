@@ -48,7 +48,16 @@ Service::Service(sys::Fd data, std::uint64_t size_bytes)
   journals_folder_ = open_beneath(data_, kJournalsFolder, O_RDONLY | O_DIRECTORY);
   sys::check(journals_folder_.get(), "open the volume's journals");
   finish_journals();
+  forget_visitors();
   note_usage();
+}
+
+// A crash may have left their drafts.
+void Service::forget_visitors() {
+  const auto holders = tree_.held().children;
+  for (const auto& [name, folder] : holders) {
+    if (name.starts_with(kVisitorPrefix)) open_files_.forget(name);
+  }
 }
 
 // A crash may have come between a change and its record. Nothing has happened since, so the files tell.
@@ -145,6 +154,7 @@ Service::Answer Service::answer_query(const Client& client, const files::Request
 
 Service::Answer Service::change_once(const Client& client, const files::Request& request) {
   if (client.read_only) refuse(EROFS);
+  if (client.is_visitor()) return change_for_visitor(client, request);
   const files::RequestHead& head = request.head;
   const bool opens = head.op == Op::make && has(head, files::flag::kOpen);
   if (opens) open_files_.require_room(client.name);
@@ -169,6 +179,32 @@ Service::Answer Service::change_once(const Client& client, const files::Request&
   Node& node = require(record.node);
   if (opens) open_files_.open(client.name, node);
   return {node.attributes};
+}
+
+Service::Answer Service::change_for_visitor(const Client& client, const files::Request& request) {
+  const files::RequestHead& head = request.head;
+  if (has(head, files::flag::kDraft)) {
+    if (head.op == Op::link) return {finish_draft(client, request).attributes};
+    const Label label{tree_.unused_id(), S_IFREG | (head.mode & ALLPERMS), head.uid, head.gid};
+    return {open_files_.make_draft(client.name, label).attributes};
+  }
+  const files::NodeId subject = plan(request).node;
+  Answer answer{.count = carry_out(request, subject)};
+  if (const Node* node = tree_.find(subject)) answer.attributes = node->attributes;
+  return answer;
+}
+
+Node& Service::finish_draft(const Client& client, const files::Request& request) {
+  Node& draft = require(request.head.node);
+  Node& folder = require_folder(request.head.other);
+  Node* drafts = tree_.held().child(client.name);
+  if (drafts == nullptr) refuse(ENOENT);
+  if (Node* replaced = folder.child(request.name)) {
+    if (has(request.head, files::flag::kNoReplace)) refuse(EEXIST);
+    open_files_.keep_if_open(*replaced);
+  }
+  tree_.rename(*drafts, std::to_string(draft.id()), folder, request.name);
+  return draft;
 }
 
 Journal::Record Service::plan(const files::Request& request) {

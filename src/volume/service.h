@@ -5,13 +5,16 @@
 
 #include "link/byte_queue.h"
 #include "volume/journal.h"
+#include "volume/main.h"
 #include "volume/open_files.h"
 
 namespace paddock::volume {
 
 // Who is asking, by the host's word.
 struct Client {
-  std::string name;  // A sandbox's id.
+  bool is_visitor() const { return name.starts_with(kVisitorPrefix); }
+
+  std::string name;  // A sandbox's id, or a visitor's.
   bool read_only = true;
 };
 
@@ -34,6 +37,8 @@ class Service {
 
   Answer answer_query(const Client& client, const files::Request& request);
   Answer change_once(const Client& client, const files::Request& request);
+  Answer change_for_visitor(const Client& client, const files::Request& request);
+  Node& finish_draft(const Client& client, const files::Request& request);
   Journal::Record plan(const files::Request& request);
   std::size_t carry_out(const files::Request& request, files::NodeId subject);
   void make(const files::Request& request, files::NodeId id);
@@ -42,6 +47,7 @@ class Service {
   void rename(const files::Request& request);
 
   void finish_journals();
+  void forget_visitors();
   std::uint64_t state_of(const Journal::Record& record);
   Node& require(files::NodeId id);
   Node& require_folder(files::NodeId id);

@@ -286,6 +286,7 @@ void Tree::rename(Node& from, std::string_view name, Node& to, std::string_view 
   require_valid(new_name);
   Node* replaced = to.child(new_name);
   if (replaced == &node) return;
+  if (replaced == nullptr && from.is_hidden) require_free_name(to, new_name, 0);
   if (replaced == nullptr && used_bytes_ > size_bytes_ + kRenameAllowance) refuse(ENOSPC);
   sys::check(::renameat(open(from)->get(), std::string(name).c_str(), open(to)->get(),
                         std::string(new_name).c_str()),

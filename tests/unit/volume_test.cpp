@@ -107,6 +107,35 @@ TEST(Volume, NoNameIsAPath) {
   EXPECT_TRUE(volume.is_outside_untouched());
 }
 
+TEST(Volume, ADraftIsOnlyAVisitorsAndKeepsToTheLimits) {
+  ServedVolume volume;
+  const Client visitor{std::string(kVisitorPrefix) + "1", false};
+  const std::uint64_t empty = volume.used();
+  const files::RequestHead making{.op = Op::make, .flags = files::flag::kDraft, .mode = S_IFREG};
+  const auto name = [&](files::NodeId draft, const std::string& text, const Client& client) {
+    return volume
+        .ask({{.op = Op::link, .node = draft, .other = files::kRoot, .flags = files::flag::kDraft}, text},
+             client)
+        .error;
+  };
+  EXPECT_EQ(volume.ask({making}).error, ESTALE) << "a sandbox must name a folder";
+  EXPECT_EQ(volume.ask({making}, {visitor.name, true}).error, EROFS);
+
+  const files::NodeId draft = volume.ask({making}, visitor).attributes.node;
+  EXPECT_EQ(name(draft, "taken", {"one", false}), ENOENT);
+  EXPECT_EQ(name(draft, "../outside", visitor), EINVAL);
+  EXPECT_EQ(volume.describe(), "");
+  volume.restart();
+  EXPECT_EQ(volume.used(), empty);
+
+  int error = 0;
+  for (int i = 0; i < 1000 && error == 0; ++i)
+    error = name(volume.ask({making}, visitor).attributes.node, std::to_string(i), visitor);
+  EXPECT_EQ(error, ENOSPC);
+  volume.service->forget(visitor.name);
+  EXPECT_LE(volume.used(), ServedVolume::kSize);
+}
+
 TEST(Volume, FollowsNoLinkEvenOneSwappedInOnTheHost) {
   ServedVolume volume;
   const std::string target = volume.outside();

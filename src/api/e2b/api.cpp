@@ -13,6 +13,10 @@ std::span<const Route> all_routes() {
       snapshot_routes(),
       network_routes(),
       secret_routes(),
+      build_routes(),
+      template_routes(),
+      volume_content_routes(),
+      volume_routes(),
   });
   return all;
 }

@@ -10,5 +10,9 @@ std::span<const Route> sandbox_routes();
 std::span<const Route> snapshot_routes();
 std::span<const Route> history_routes();
 std::span<const Route> secret_routes();
+std::span<const Route> build_routes();
+std::span<const Route> template_routes();
+std::span<const Route> volume_content_routes();
+std::span<const Route> volume_routes();
 
 }  // namespace paddock::api::e2b

@@ -4,6 +4,7 @@
 #include "api/native/attach_token.h"
 #include "api/native/errors.h"
 #include "api/native/guest_routes.h"
+#include "api/origin.h"
 #include "http/proxy.h"
 #include "sys/text.h"
 
@@ -12,7 +13,6 @@ namespace paddock::api::native {
 namespace {
 
 constexpr std::size_t kMaxDevToolsList = 1 * kMiB;
-constexpr std::size_t kMaxHostAndPort = 260;  // It is copied into each entry of that list.
 
 // Leaves what follows "/proxy" as the client spelled it, and returns what came before.
 std::string strip_prefix(http::Request& request) {
@@ -50,19 +50,6 @@ void point_at_proxy(json::value& described, const std::string& own_host, const s
                            fmt::format("{}{}{}", scheme, joint, place));
     *value = url.starts_with('/') ? base + url : url;
   }
-}
-
-std::string origin_seen_by_client(const http::Request& request) {
-  const auto first_of = [&](const char* name, std::string_view usual) {
-    const std::string_view value = request.headers.find(name).value_or(usual);
-    return std::string(sys::trim(value.substr(0, value.find(','))));
-  };
-  const std::string host = first_of("x-forwarded-host", request.headers.find("host").value_or("localhost"));
-  if (host.size() > kMaxHostAndPort || !sys::is_word(host, "-_.:[]"))
-    throw Error(ErrorKind::invalid, "the host's name is malformed");
-  return (first_of("x-forwarded-proto", request.is_secure ? "https" : "http") == "https" ? "https://"
-                                                                                         : "http://") +
-         host;
 }
 
 Task<http::Response> proxy_to_port(const Call& call, const model::Session& session) {

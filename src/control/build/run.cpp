@@ -1,6 +1,7 @@
 #include "control/build/run.h"
 
 #include "control/build/dockerfile.h"
+#include "control/build/furnishing.h"
 #include "control/build/images.h"
 #include "control/build/steps.h"
 #include "control/templates.h"
@@ -41,10 +42,12 @@ Task<model::Stage> make_origin(BuildWork& work, BuildMachine& machine) {
 
 Task<> make_stage(BuildWork& work, BuildMachine& machine, model::Stage& stage) {
   stage = co_await make_origin(work, machine);
+  if (work.request.furnishing) co_await furnish(work, machine, stage);
   for (std::size_t number = 0; const model::Step& step : work.request.recipe.steps) {
     work.begin_step(std::to_string(++number), describe(step));
     co_await take_step(work, machine, step, stage);
   }
+  if (work.request.furnishing) co_await add_start_command(work, machine, stage);
 }
 
 model::Release release_of(const BuildWork& work, model::Stage stage) {

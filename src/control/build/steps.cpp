@@ -29,12 +29,33 @@ model::Command scripted(const model::Stage& stage, const std::optional<std::stri
   return in_stage(stage, std::move(argv), user);
 }
 
+Task<std::string> home_of_user(BuildMachine& machine, const model::Stage& stage) {
+  model::Command command = in_stage(stage, {"/bin/sh", "-c", "printf %s \"$HOME\""}, {});
+  co_return sys::as_utf8(co_await machine.ask(std::move(command)));
+}
+
 Task<std::string> absolute_path(BuildMachine& machine, const model::Stage& stage, std::string path) {
   if (path.starts_with('/')) co_return path;
   if (stage.defaults.workdir) co_return *stage.defaults.workdir + "/" + path;
-  model::Command command = in_stage(stage, {"/bin/sh", "-c", "printf %s \"$HOME\""}, {});
-  const std::string home = co_await machine.ask(std::move(command));
-  co_return sys::as_utf8(home) + "/" + path;
+  const std::string home = co_await home_of_user(machine, stage);
+  co_return home + "/" + path;
+}
+
+// `known` has the variables that a command gets beyond the stage's own.
+void set_variables(const model::EnvStep& step, model::Stage& stage, model::Environment known) {
+  known.emplace("PATH", model::kUsualPath);
+  model::Environment before = stage.defaults.env;
+  before.merge(known);
+  for (const auto& [name, value] : step.vars) stage.defaults.env[name] = expand_variables(value, before);
+  model::validate(stage.defaults);
+}
+
+// In a furnished build they are known, as they are to a login shell.
+bool names_account_variables(const BuildWork& work, const model::Step& step) {
+  const model::Environment account{{"HOME", "/"}, {"USER", "/"}};
+  return work.request.furnishing && step.env && std::ranges::any_of(step.env->vars, [&](const auto& each) {
+           return expand_variables(each.second, account) != expand_variables(each.second, {});
+         });
 }
 
 // An image's working folder need not be in it.
@@ -46,12 +67,17 @@ Task<> make_workdir(BuildMachine& machine, const model::Stage& stage) {
   co_await guest->work_on_files(std::move(request), nullptr);
 }
 
-Task<> run_step(BuildMachine& machine, const model::Step& step, model::Stage& stage) {
+Task<> run_step(const BuildWork& work, BuildMachine& machine, const model::Step& step, model::Stage& stage) {
   co_await make_workdir(machine, stage);
+  if (step.env) {
+    const std::string home = co_await home_of_user(machine, stage);
+    co_return set_variables(*step.env, stage, {{"HOME", home}, {"USER", stage.defaults.user}});
+  }
   model::Command command;
   model::Defaults after = stage.defaults;
   if (step.run) {
     command = in_stage(stage, {"/bin/sh", "-c", step.run->command}, step.run->user);
+    if (work.request.furnishing) command.argv = {"/bin/bash", "-l", "-c", step.run->command};
   } else if (const auto& copy = step.copy) {
     co_await machine.unpack(copy->upload, kCopyFolder);
     const std::string target = co_await absolute_path(machine, stage, copy->target);
@@ -88,17 +114,14 @@ bool apply_without_guest(const model::Step& step, model::Stage& stage) {
   }
   if (step.clear_runtime) stage.apps.clear();
   if (!step.env) return step.set_runtime || step.clear_runtime;
-  model::Environment before = stage.defaults.env;
-  before.emplace("PATH", model::kUsualPath);
-  for (const auto& [name, value] : step.env->vars) stage.defaults.env[name] = expand_variables(value, before);
-  model::validate(stage.defaults);
+  set_variables(*step.env, stage, {});
   return true;
 }
 
 std::string step_key(const BuildWork& work, model::Step step, model::Stage stage) {
   step.force = false;
   stage.apps.clear();
-  return cache_key("step",
+  return cache_key(work.request.furnishing ? "login step" : "step",
                    fmt::format("{} {} {}", sys::encode(stage), sys::encode(step), work.size.disk_mib));
 }
 
@@ -141,7 +164,7 @@ std::string describe(const model::Step& step) {
 
 Task<> take_step(BuildWork& work, BuildMachine& machine, const model::Step& step, model::Stage& stage) {
   if (step.force) work.is_forced = true;
-  if (apply_without_guest(step, stage)) co_return;
+  if (!names_account_variables(work, step) && apply_without_guest(step, stage)) co_return;
   const std::string key = step_key(work, step, stage);
   if (std::optional<model::Stage> cached = co_await work.find_cached(key)) {
     cached->apps = std::move(stage.apps);
@@ -151,7 +174,7 @@ Task<> take_step(BuildWork& work, BuildMachine& machine, const model::Step& step
     co_return;
   }
   co_await machine.start(stage);
-  co_await run_step(machine, step, stage);
+  co_await run_step(work, machine, step, stage);
   co_await machine.save_into(stage);
   co_await work.add_to_cache(key, stage);
 }
