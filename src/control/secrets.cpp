@@ -19,8 +19,8 @@ model::Secret new_secret(const std::string& tenant, const std::string& name) {
 }
 
 Error no_such_secret(const std::string& name) {
-  return Error(ErrorKind::not_found, "there is no secret {}",
-               sys::is_word(name, "_-") ? name.substr(0, 128) : sys::quote(name));
+  return {ErrorKind::not_found, "there is no secret {}",
+          sys::is_word(name, "_-") ? name.substr(0, 128) : sys::quote(name)};
 }
 
 // It may become an argument of the operator's command.

@@ -1,8 +1,10 @@
 """Where secrets come from, and where they may go."""
 
 import json
+import os
 import secrets
 import signal
+from pathlib import Path
 
 import pytest
 from harness import data_of, wait_until
@@ -57,7 +59,9 @@ def with_secret(name, **more):
 
 
 def is_stored_in_clear(server, value):
-    return any(value.encode() in data_of(file) for file in server.home.rglob("*") if file.is_file())
+    # Unlike rglob, this passes over a folder that the collector removes meanwhile.
+    files = [Path(folder, name) for folder, _, names in os.walk(server.home) for name in names]
+    return any(value.encode() in data_of(file) for file in files if file.is_file())
 
 
 def test_run_takes_the_value_from_the_callers_environment(server, internet):
