@@ -89,11 +89,6 @@ Changes& Changes::remember(const model::IdempotencyKey& key, const std::string& 
        .must_change = true});
 }
 
-Changes& Changes::put_api_key(const std::string& id, const std::string& tenant, const std::string& hash) {
-  return append({"INSERT INTO api_keys VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET hash = $3",
-                 {id, tenant, hash}});
-}
-
 Changes& Changes::add_setting_if_absent(const std::string& name, const std::string& value) {
   return append({"INSERT INTO settings VALUES ($1, $2) ON CONFLICT (name) DO NOTHING", {name, value}});
 }

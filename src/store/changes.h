@@ -24,7 +24,6 @@ class Changes {
   Changes& keep_newest_rolling(const model::Sandbox& sandbox, std::int64_t kept);
   // For a day, on condition that the key is not remembered already.
   Changes& remember(const model::IdempotencyKey& key, const std::string& result_id, Time now);
-  Changes& put_api_key(const std::string& id, const std::string& tenant, const std::string& hash);
   Changes& add_setting_if_absent(const std::string& name, const std::string& value);
   Changes& put(const model::Secret& secret);
   Changes& remove(const model::Secret& secret);

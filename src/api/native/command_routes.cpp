@@ -56,7 +56,7 @@ Task<http::Response> send_signal(const Call& call, int signal, model::SignalTarg
   model::SignalRequest request{.process_id = process_id(call), .signal = signal, .target = target};
   const auto processes = co_await processes_of(call);
   co_await processes->signal(std::move(request));
-  co_return json_response(200, json::object{{"ok", true}});
+  co_return ok_response();
 }
 
 }  // namespace
@@ -157,7 +157,7 @@ Task<http::Response> resize_process(const Call& call) {
   request.size = parse_terminal_size(co_await call.json_body(), "size");
   const auto processes = co_await processes_of(call);
   co_await processes->resize(std::move(request));
-  co_return json_response(200, json::object{{"ok", true}});
+  co_return ok_response();
 }
 
 Task<http::Response> write_process_input(const Call& call) {
@@ -170,7 +170,7 @@ Task<http::Response> write_process_input(const Call& call) {
   const auto processes = co_await processes_of(call);
   std::string data = co_await call.request.read_body(kMaxBody);
   co_await processes->write_input(std::move(request), std::move(data), after(30s));
-  co_return json_response(200, json::object{{"ok", true}});
+  co_return ok_response();
 }
 
 }  // namespace paddock::api::native

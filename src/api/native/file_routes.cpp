@@ -108,7 +108,7 @@ Task<model::FileResult> write_inline(const Call& call, model::FileRequest reques
 Task<http::Response> change_file(const Call& call, model::FileRequest request) {
   make_repeatable(call, request);
   co_await work_on(call, std::move(request));
-  co_return json_response(200, json::object{{"ok", true}});
+  co_return ok_response();
 }
 
 Task<http::Response> download(const Call& call, model::FileRequest request) {

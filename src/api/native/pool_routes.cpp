@@ -78,14 +78,14 @@ Task<http::Response> put_pool(const Call& call) {
 
 Task<http::Response> delete_pool(const Call& call) {
   co_await call.services.templates.remove_pool(call.tenant, call.parameters.find("pool_id")->second);
-  co_return json_response(200, json::object{{"ok", true}});
+  co_return ok_response();
 }
 
 Task<http::Response> delete_pools_of_template(const Call& call) {
   const std::vector<control::PoolStatus> pools = pools_in_path(call);
   for (const control::PoolStatus& pool : pools)
     co_await call.services.templates.remove_pool(call.tenant, pool.rule.id);
-  co_return json_response(200, json::object{{"ok", true}});
+  co_return ok_response();
 }
 
 }  // namespace

@@ -45,7 +45,7 @@ Task<http::Response> list_secrets(const Call& call) {
 
 Task<http::Response> delete_secret(const Call& call) {
   co_await call.services.secrets.remove(call.tenant, secret_name(call));
-  co_return json_response(200, json::object{{"ok", true}});
+  co_return ok_response();
 }
 
 Task<http::Response> register_credential_reference(const Call& call) {

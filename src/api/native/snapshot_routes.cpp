@@ -63,7 +63,7 @@ Task<http::Response> label_snapshot(const Call& call) {
 Task<http::Response> delete_snapshot(const Call& call) {
   const std::string id = call.snapshot_id();
   co_await call.services.snapshots.remove(call.tenant, id);
-  co_return json_response(200, json::object{{"ok", true}});
+  co_return ok_response();
 }
 
 Task<http::Response> export_snapshot(const Call& call) {

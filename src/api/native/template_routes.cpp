@@ -64,8 +64,6 @@ json::object template_view(const control::TemplateStatus& status) {
   return object;
 }
 
-http::Response ok_response() { return json_response(200, json::object{{"ok", true}}); }
-
 const std::string& release_in_path(const Call& call) { return call.parameters.find("release_id")->second; }
 
 http::Response release_response(const Call& call, const std::string& which) {

@@ -113,7 +113,7 @@ Task<http::Response> update_tenant(const Call& call) {
 
 Task<http::Response> delete_tenant(const Call& call) {
   co_await call.services.tenants.remove(tenant_in_path(call), call.services.keys);
-  co_return json_response(200, json::object{{"ok", true}});
+  co_return ok_response();
 }
 
 Task<http::Response> create_key(const Call& call) {
