@@ -1,5 +1,6 @@
 """E2B's control plane, through its Python SDK."""
 
+import os
 import signal
 import time
 import uuid
@@ -15,8 +16,8 @@ from e2b import (
     SandboxState,
 )
 
-from harness import wait_until
-from sdks import control, native
+from harness import FULL_SIZE, wait_until
+from sdks import control, native, pointed_at
 
 COUNTER = "cd /dev/shm; while :; do echo $((++i)) >next; mv next count; sleep .1; done"
 
@@ -101,6 +102,31 @@ def test_a_bad_create_names_its_cause_and_makes_nothing(server, fields, status, 
     assert (refused.status, refused["code"]) == (status, status)
     assert words in refused["message"]
     assert server.listed() == before
+
+
+def server_whose_template_does(own_server, tmp_path, script):
+    """With an empty cache, and that script in place of the program that makes a template."""
+    (tmp_path / "mmdebstrap").write_text("#!/bin/sh\n" + script)
+    (tmp_path / "mmdebstrap").chmod(0o755)
+    return own_server(
+        env={"PADDOCK_CACHE": str(tmp_path / "cache"), "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    )
+
+
+def test_a_create_that_fails_says_why_and_leaves_nothing(own_server, tmp_path):
+    server = server_whose_template_does(own_server, tmp_path, "echo no mirror >&2; exit 1")
+    with pointed_at(server), pytest.raises(SandboxException, match="no mirror"):
+        Sandbox.create(lifecycle={"on_timeout": "pause"})
+    wait_until(lambda: not server.listed(), "the failed sandbox to go")
+
+
+@pytest.mark.skipif(not FULL_SIZE, reason="waits for 55 s: set PADDOCK_TEST_FULL_SIZE=1")
+def test_a_create_that_takes_too_long_says_what_is_happening(own_server, tmp_path):
+    server = server_whose_template_does(own_server, tmp_path, "echo Unpacking one >&2; exec sleep 600")
+    with pointed_at(server), pytest.raises(
+        SandboxException, match="504.*making the base template.*1 unpacked"
+    ):
+        Sandbox.create()
 
 
 def test_a_repeated_create_makes_one_sandbox():
