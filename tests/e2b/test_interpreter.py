@@ -133,6 +133,11 @@ def test_output_comes_while_the_code_runs(box):
     assert (execution.logs.stdout, execution.logs.stderr) == (["é\n"], ["late\n"])
 
 
+def test_what_other_programs_print_is_all_there(box):
+    for _ in range(5):
+        assert printed(box, "import os; os.system('echo last');") == "last"
+
+
 def test_results_and_errors(box):
     assert run(box, "'text'").text == "text"
     assert run(box, "import numpy; {'a': numpy.arange(2), 1: float('nan')}").results[0].json == {

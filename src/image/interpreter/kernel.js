@@ -16,6 +16,7 @@ globalThis.require = createRequire(`${process.cwd()}/`);
 for (const stream of [process.stdout, process.stderr]) stream._handle.setBlocking(true);
 process.on("uncaughtException", (error) => console.error(error));
 
+const starter = vm.createContext();
 let interrupt = () => {};
 process.on("SIGINT", () => interrupt());
 
@@ -40,7 +41,7 @@ async function run(expression) {
   const start = () => session.post("Runtime.evaluate", { expression, replMode: true, objectGroup: "cell" });
   const interrupted = new Promise((_, reject) => (interrupt = () => reject(new Error("interrupted"))));
   // Only a script can be stopped in a loop that never yields.
-  const started = vm.runInNewContext("start()", { start }, { breakOnSigint: true });
+  const started = vm.runInContext("start()", Object.assign(starter, { start }), { breakOnSigint: true });
   const { result, exceptionDetails } = await Promise.race([started, interrupted]);
   const [returned] = await valueOf(exceptionDetails?.exception ?? result);
   await session.post("Runtime.releaseObjectGroup", { objectGroup: "cell" });

@@ -17,6 +17,7 @@ from typing import Any
 
 from ipykernel.kernelapp import IPKernelApp
 
+from .output import OUTPUT_CLASS
 from .sandbox_kernel import Message, Order, SandboxKernel, Variables
 
 # A cell is sourced, so that an interrupt can return from it.
@@ -186,7 +187,7 @@ class WrapperKernel(SandboxKernel):
 
 def run(language: str) -> None:
     WrapperKernel.language = language
-    IPKernelApp.launch_instance(kernel_class=WrapperKernel)
+    IPKernelApp.launch_instance(kernel_class=WrapperKernel, outstream_class=OUTPUT_CLASS)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from ipykernel.kernelapp import IPKernelApp
 from traitlets.config import Config
 
 from . import formats
+from .output import OUTPUT_CLASS
 from .sandbox_kernel import Order, SandboxKernel, Variables, set_variables
 
 # Nothing here speaks the debugger's protocol, and each kernel would import it.
@@ -80,7 +81,7 @@ def run(preload: bool) -> None:
     config.InteractiveShell.colors = "NoColor"
     config.PlainTextFormatter.max_seq_length = 0
     config.Kernel._execute_sleep = 0.0  # The server ends a run on `idle`, which follows all output.
-    app = IPKernelApp.instance(kernel_class=PythonKernel, config=config)
+    app = IPKernelApp.instance(kernel_class=PythonKernel, outstream_class=OUTPUT_CLASS, config=config)
     app.initialize()
     formats.install(app.shell)
     if preload:

@@ -150,10 +150,13 @@ async def discard(_: Message) -> None:
 
 async def run_server(listener: socket.socket, spawner: Spawner) -> None:
     contexts = Contexts(spawner)
-    first = [contexts.default(language, preload=True) for language in ("python", "javascript")]
-    await asyncio.gather(*(context.execute(Run("1", {}, discard, is_rehearsal=True)) for context in first))
+    # A snapshot has time to get everything ready. In a sandbox, which has a name of its own, somebody waits.
+    is_for_snapshot = socket.gethostname() == "sandbox"
+    first = [contexts.default(language, is_for_snapshot) for language in ("python", "javascript")]
     for context in first:
         await context.wait_until_ready()
+        if is_for_snapshot:
+            await context.execute(Run("1", {}, discard, is_rehearsal=True))
     routes = {
         "/(execute|rehearse)": Execute,
         "/contexts": AllContexts,

@@ -30,5 +30,6 @@ test("a context keeps its state through a timeout", async () => {
   await assert.rejects(sandbox.runCode("sleep 9999", { context, timeoutMs: 1000 }), { name: "TimeoutError" });
   assert.deepEqual((await sandbox.runCode("echo $kept $PWD", { context, ...slow })).logs.stdout, ["7 /tmp\n"]);
   await sandbox.removeCodeContext(context);
-  await assert.rejects(sandbox.runCode("true", { context }), { name: "NotFoundError" });
+  // After a refusal the SDK leaves its timer running, and Node waits for that.
+  await assert.rejects(sandbox.runCode("true", { context, timeoutMs: 0 }), { name: "NotFoundError" });
 });
