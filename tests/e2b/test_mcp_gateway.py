@@ -1,6 +1,7 @@
 """`Sandbox.create(mcp=...)` and the template mcp-gateway, with the official MCP client and mock hosts."""
 
 import asyncio
+import base64
 import io
 import json
 import subprocess
@@ -11,10 +12,11 @@ from pathlib import Path
 
 import httpx2
 import pytest
-from e2b import AsyncSandbox, CommandExitException, Sandbox, SandboxException, Template
+from e2b import AsyncSandbox, CommandExitException, Sandbox, SandboxException
 from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 
+from builds import Build, apps, run
 from harness import PATIENCE, ROOT
 from sdks import control, fetch, run_js
 
@@ -25,9 +27,10 @@ PROGRAM = (Path(__file__).parent / "programs/mcp_server.py").read_text()
 SLOW = {"timeout": 3600, "request_timeout": 5 * PATIENCE}
 REPOSITORY = "github/acme/tools"
 MIRRORS = {
-    "npm_config_registry": "https://a.test/npm/",
-    "UV_DEFAULT_INDEX": "https://a.test/simple",
+    "npm_config_registry": "http://a.test/npm/",
+    "UV_DEFAULT_INDEX": "http://a.test/simple",
     "GIT_CONFIG_COUNT": "1",
+    "GIT_CONFIG_KEY_0": "url.https://git.test/.insteadOf",
     "GIT_CONFIG_VALUE_0": "https://github.com/",
 }
 
@@ -68,7 +71,7 @@ def publish_to_npm(nginx, entry):
             member.size = len(text)
             tar.addfile(member, io.BytesIO(text.encode()))
     nginx.write(f"www/npm/{name}.tgz", archive.getvalue())
-    manifest["dist"] = {"tarball": f"https://a.test/npm/{name}.tgz"}
+    manifest["dist"] = {"tarball": f"http://a.test/npm/{name}.tgz"}
     nginx.write(f"www/npm/{name}", json.dumps({"name": name, "versions": {version: manifest}}))
 
 
@@ -79,13 +82,13 @@ def server(shared_server, internet):
 
 @pytest.fixture(scope="module")
 def mirrors(running_nginx):
+    """The options of a sandbox that uses them."""
     publish_repository(running_nginx)
     publish_to_pypi(running_nginx, CATALOGUE["git"])
     publish_to_npm(running_nginx, CATALOGUE["slack"])
-    return {
-        **MIRRORS,
-        "GIT_CONFIG_KEY_0": f"url.https://x-access-token:{running_nginx.token}@git.test/.insteadOf",
-    }
+    login = base64.b64encode(f"x-access-token:{running_nginx.token}".encode()).decode()
+    rule = {"transform": {"headers": {"Authorization": f"Basic {login}"}}}
+    return {"envs": MIRRORS, "network": {"rules": {"git.test": [rule]}}}
 
 
 def use(server, sbx, work, mode="auto"):
@@ -112,7 +115,7 @@ def describe(server, sbx, tool, **arguments):
 def gateway(mirrors):
     own = {"run_cmd": "python3 server.py 'a b'", "install_cmd": "touch built", "envs": {"SERVER_NAME": "own"}}
     servers = {REPOSITORY: own, "git": {"paths": ["/srv/a b"]}, "slack": {"teamId": "T'1 $(x)"}}
-    with Sandbox.create(mcp=servers, envs=mirrors, **SLOW) as made:
+    with Sandbox.create(mcp=servers, **mirrors, **SLOW) as made:
         yield made
 
 
@@ -182,7 +185,7 @@ def test_a_failure_fails_the_create(server, mirrors):
         Sandbox.create(mcp={"dockerhub": {}}, **SLOW)
     with pytest.raises(SandboxException, match="(?s)did not start.*no key"):
         failing = {REPOSITORY: {"run_cmd": "echo no key >&2; exit 1"}}
-        asyncio.run(AsyncSandbox.create(mcp=failing, envs=mirrors, **SLOW))
+        asyncio.run(AsyncSandbox.create(mcp=failing, **mirrors, **SLOW))
     assert len(control(server, "GET", "/v2/sandboxes").body) == len(before)
 
 
@@ -191,8 +194,9 @@ def test_javascript_sdk(mirrors):
 
 
 def test_a_template_keeps_what_was_pulled_and_the_daemon(server, mirrors, nginx):
-    recipe = Template().from_template("mcp-gateway").set_envs(mirrors).add_mcp_server("git")
-    Template.build(recipe.set_start_cmd("sleep 9999", "true"), "pulled")
+    pull = run("mcp-gateway pull git", user="root")
+    steps = {"env": {"vars": MIRRORS}}, pull, apps({"start": "sleep 9999"})
+    Build(server, *steps, name="pulled", origin={"from_template": {"base": "mcp-gateway"}}).finish()
     nginx.saw(host="a.test")
     with Sandbox.create("pulled", mcp={"git": {"paths": ["/"]}}, allow_internet_access=False, **SLOW) as sbx:
         assert describe(server, sbx, "describe")["argv"] == ["--repository=/"]

@@ -5,7 +5,7 @@ import { Sandbox } from "e2b";
 test("a repository's server is served behind the token", async (t) => {
   const sandbox = await Sandbox.create({
     mcp: { "github/acme/tools": { runCmd: "python3 server.py", envs: { SERVER_NAME: "js" } } },
-    envs: JSON.parse(process.env.MIRRORS),
+    ...JSON.parse(process.env.MIRRORS),
     requestTimeoutMs: 300_000,
   });
   t.after(() => sandbox.kill());
