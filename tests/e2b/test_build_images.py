@@ -65,6 +65,7 @@ def test_an_image_is_furnished(registry):
     with Sandbox.create(name) as sbx:
         shown = sbx.commands.run('echo $(id -un) $(id -u) $PWD $PATH $FROM_PROFILE; cat /asked').stdout
         assert "user ALL=(ALL:ALL) NOPASSWD: ALL" in sbx.files.read("/etc/sudoers.d/user", user="root")
+        assert "\nuser:*:" in sbx.files.read("/etc/passwd"), "with no /etc/shadow, sudo refuses an `x`"
     account, asked = shown.splitlines()
     assert account == "user 1001 /home/user /opt/bin:/bin kept"
     assert asked.startswith("add --no-cache bash sudo curl ca-certificates git ca-certificates iproute2")

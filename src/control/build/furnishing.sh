@@ -77,14 +77,19 @@ provide_bash() {
 # By hand, as small images have no program for it, and the others' differ.
 add_user() {
   touch /etc/passwd /etc/group
-  grep -q '^root:' /etc/passwd || echo 'root:x:0:0::/root:/bin/sh' >>/etc/passwd
+  grep -q '^root:' /etc/passwd || echo 'root:*:0:0::/root:/bin/sh' >>/etc/passwd
   ! grep -q '^user:' /etc/passwd || return 0
   uid=1000
   while grep -q "^[^:]*:[^:]*:$uid:" /etc/passwd /etc/group; do uid=$((uid + 1)); done
   grep -q '^user:' /etc/group || echo "user:x:$uid:" >>/etc/group
   gid=$(sed -n 's/^user:[^:]*:\([0-9]*\):.*/\1/p' /etc/group)
-  echo "user:x:$uid:$gid::/home/user:/bin/bash" >>/etc/passwd
-  [ ! -e /etc/shadow ] || echo 'user:*:::::::' >>/etc/shadow
+  # To sudo, an account whose password is said to be in a file that is missing is locked.
+  password='*'
+  if [ -e /etc/shadow ]; then
+    password=x
+    echo 'user:*:::::::' >>/etc/shadow
+  fi
+  echo "user:$password:$uid:$gid::/home/user:/bin/bash" >>/etc/passwd
   mkdir -p /home/user
   [ ! -d /etc/skel ] || cp -R /etc/skel/. /home/user/
   rm -f /home/user/.bash_logout # It starts a program at every `exit`.
