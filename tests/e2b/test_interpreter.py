@@ -7,10 +7,10 @@ import threading
 import zipfile
 
 import pytest
-from e2b import NotFoundException, SandboxException, TimeoutException
+from e2b import NotFoundException, SandboxException, Template, TimeoutException, wait_for_url
 from e2b_code_interpreter import AsyncSandbox, Sandbox
 
-from harness import PATIENCE, wait_until
+from harness import FULL_SIZE, PATIENCE, wait_until
 from sdks import control, fetch, run_js
 
 SLOW = {"timeout": PATIENCE, "request_timeout": PATIENCE}
@@ -304,3 +304,14 @@ def test_a_server_that_is_killed_comes_back(box):
     answers = "curl -fs localhost:49999/health || true"
     wait_until(lambda: box.commands.run(answers, timeout=PATIENCE).stdout, "the interpreter")
     assert printed(box, SHOW_WORD["python"]) == "sandbox's"
+
+
+@pytest.mark.skipif(not FULL_SIZE, reason="it boots the interpreter anew: set PADDOCK_TEST_FULL_SIZE=1")
+def test_a_template_made_from_it_keeps_it():
+    recipe = Template().from_template("code-interpreter-v1").set_envs({"STEP": "1"})
+    recipe = recipe.run_cmd("echo 'answer = 42' >/home/user/added.py")
+    ready = wait_for_url("http://localhost:49999/health")
+    Template.build(recipe.set_start_cmd("sudo /root/.jupyter/start-up.sh", ready), "derived")
+    with create(template="derived", envs={"WORD": "own"}) as derived:
+        assert run(derived, "import added; added.answer").text == "42"
+        assert printed(derived, SHOW_WORD["python"]) == "own"

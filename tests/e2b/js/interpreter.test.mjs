@@ -31,5 +31,5 @@ test("a context keeps its state through a timeout", async () => {
   assert.deepEqual((await sandbox.runCode("echo $kept $PWD", { context, ...slow })).logs.stdout, ["7 /tmp\n"]);
   await sandbox.removeCodeContext(context);
   // After a refusal the SDK leaves its timer running, and Node waits for that.
-  await assert.rejects(sandbox.runCode("true", { context, timeoutMs: 0 }), { name: "NotFoundError" });
+  await assert.rejects(sandbox.runCode("true", { context, requestTimeoutMs: 0 }), { name: "NotFoundError" });
 });
