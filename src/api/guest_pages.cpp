@@ -45,7 +45,8 @@ Task<http::Response> forward_to_guest(control::Services& services, const std::st
   http::Response response;
   try {
     std::shared_ptr<sys::Duplex> connection =
-        co_await services.guests.connect(tenant, address.sandbox_id, address.port);
+        co_await services.guests.connect(tenant, address.sandbox_id, address.port,
+                                         policy.hides_loopback && address.port != model::kInterpreterPort);
     if (std::ranges::count(policy.tls_ports, address.port) > 0)
       connection = co_await http::secure_unchecked(connection, after(kHandshakePatience));
     co_await sys::race(begin_forwarding(request, std::move(connection), response),

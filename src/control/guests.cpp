@@ -80,9 +80,9 @@ Task<std::shared_ptr<Visit>> Guests::visit(const std::string& tenant, const std:
 }
 
 Task<std::shared_ptr<sys::Duplex>> Guests::connect(const std::string& tenant, const std::string& sandbox_id,
-                                                   std::uint16_t port) {
+                                                   std::uint16_t port, bool skips_loopback) {
   std::shared_ptr<Visit> stay = co_await visit(tenant, sandbox_id, Use::access, Visit::Kind::waiting);
-  std::unique_ptr<sys::Duplex> connection = co_await stay->guest().connect(port);
+  std::unique_ptr<sys::Duplex> connection = co_await stay->guest().connect(port, skips_loopback);
   co_return std::make_shared<PortConnection>(std::move(stay), std::move(connection));
 }
 

@@ -47,7 +47,7 @@ class Guests {
                                      Visit::Kind kind);
   // Its traffic counts as activity.
   Task<std::shared_ptr<sys::Duplex>> connect(const std::string& tenant, const std::string& sandbox_id,
-                                             std::uint16_t port);
+                                             std::uint16_t port, bool skips_loopback = false);
 
   // A process takes one write at a time. This has the others wait, in order.
   Task<sys::KeyedMutex::Guard> take_input_turn(const std::string& sandbox_id, const std::string& process_id,

@@ -12,12 +12,16 @@ namespace paddock::guest {
 namespace {
 
 constexpr std::size_t kMaxUnsentFromPort = 256 * kKiB;
+constexpr std::size_t kLoopbackAddresses = 2;  // They are tried first.
 
 // Its channel owns it.
 class PortRelay {
  public:
-  PortRelay(Poller& poller, link::Channel& channel, std::uint16_t port)
-      : poller_(poller), channel_(channel), port_(port) {}
+  PortRelay(Poller& poller, link::Channel& channel, const link::PortRequest& request)
+      : poller_(poller),
+        channel_(channel),
+        port_(request.port),
+        attempt_(request.skips_loopback ? kLoopbackAddresses : 0) {}
 
   void advance() {
     if (channel_.closed() && socket_ && !input_ended_) {
@@ -95,7 +99,7 @@ class PortRelay {
   Poller& poller_;
   link::Channel& channel_;
   std::uint16_t port_;
-  std::size_t attempt_ = 0;
+  std::size_t attempt_;
   std::optional<Watch> socket_;
   std::string input_;
   std::string_view unwritten_;
@@ -108,8 +112,9 @@ class PortRelay {
 
 }  // namespace
 
-void relay_port(Poller& poller, const std::shared_ptr<link::Channel>& channel, std::uint16_t port) {
-  const auto relay = std::make_shared<PortRelay>(poller, *channel, port);
+void relay_port(Poller& poller, const std::shared_ptr<link::Channel>& channel,
+                const link::PortRequest& request) {
+  const auto relay = std::make_shared<PortRelay>(poller, *channel, request);
   channel->on_change = [relay] { relay->advance(); };
   relay->advance();
 }

@@ -3,12 +3,13 @@
 #include <cstdint>
 
 #include "guest/poller.h"
-#include "link/channel.h"
+#include "link/protocol.h"
 
 namespace paddock::guest {
 
 // Connects to a TCP port at whichever of the guest's own addresses it listens on, replies, and then carries
 // bytes both ways.
-void relay_port(Poller& poller, const std::shared_ptr<link::Channel>& channel, std::uint16_t port);
+void relay_port(Poller& poller, const std::shared_ptr<link::Channel>& channel,
+                const link::PortRequest& request);
 
 }  // namespace paddock::guest

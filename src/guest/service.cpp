@@ -90,7 +90,7 @@ void Service::dispatch(const std::shared_ptr<link::Channel>& channel, std::vecto
     processes_.find_to_act_on(request.process_id).resize(request.size);
     link::send_reply(*channel, link::Nothing{});
   } else if (name == method::kConnect) {
-    relay_port(poller_, channel, sys::decode<link::PortNumber>(payload).port);
+    relay_port(poller_, channel, sys::decode<link::PortRequest>(payload));
   } else if (name == method::kStats) {
     link::send_reply(*channel, measure_stats());
   } else if (!dispatch_to_thread(channel, payload)) {

@@ -38,7 +38,7 @@ class Agent final : public model::Guest {
   Task<std::unique_ptr<model::FileWatch>> watch(model::WatchRequest request) override;
   Task<model::KeptEvents> use_kept_watch(model::KeptWatchRequest request) override;
   Task<model::ChangeReport> track_changes(model::ChangeRequest request) override;
-  Task<std::unique_ptr<sys::Duplex>> connect(std::uint16_t port) override;
+  Task<std::unique_ptr<sys::Duplex>> connect(std::uint16_t port, bool skips_loopback) override;
 
  private:
   std::shared_ptr<Connection> connection_;

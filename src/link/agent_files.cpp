@@ -96,8 +96,9 @@ Task<model::ChangeReport> Agent::track_changes(model::ChangeRequest request) {
   co_return report;
 }
 
-Task<std::unique_ptr<sys::Duplex>> Agent::connect(std::uint16_t port) {
-  auto call = std::make_unique<CallStream>(connection_, method::kConnect, sys::encode(PortNumber{port}));
+Task<std::unique_ptr<sys::Duplex>> Agent::connect(std::uint16_t port, bool skips_loopback) {
+  auto call = std::make_unique<CallStream>(connection_, method::kConnect,
+                                           sys::encode(PortRequest{port, skips_loopback}));
   co_await call->reply<Nothing>(after(kConnectPatience));
   co_return call;
 }

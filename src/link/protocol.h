@@ -22,7 +22,7 @@ constexpr std::string_view kFiles = "files/work";   // model::FileRequest, bytes
 constexpr std::string_view kWatch = "files/watch";  // model::WatchRequest -> lists of model::FileEvent
 constexpr std::string_view kKeptWatch = "files/kept-watch";  // model::KeptWatchRequest -> model::KeptEvents
 constexpr std::string_view kChanges = "files/changes";       // model::ChangeRequest -> model::ChangeReport
-constexpr std::string_view kConnect = "port/connect";        // PortNumber, bytes -> Nothing, bytes
+constexpr std::string_view kConnect = "port/connect";        // PortRequest, bytes -> Nothing, bytes
 constexpr std::string_view kStats = "stats";                 // Nothing -> model::GuestStats
 constexpr std::string_view kQuiesce = "quiesce";             // Nothing -> Nothing
 constexpr std::string_view kPing = "ping";                   // Nothing -> Nothing
@@ -60,10 +60,11 @@ struct ProcessName {
 };
 BOOST_DESCRIBE_STRUCT(ProcessName, (), (process_id))
 
-struct PortNumber {
+struct PortRequest {
   std::uint16_t port = 0;
+  bool skips_loopback = false;
 };
-BOOST_DESCRIBE_STRUCT(PortNumber, (), (port))
+BOOST_DESCRIBE_STRUCT(PortRequest, (), (port, skips_loopback))
 
 struct Nothing {};
 BOOST_DESCRIBE_STRUCT(Nothing, (), ())

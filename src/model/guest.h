@@ -56,8 +56,8 @@ class Guest {
   virtual Task<KeptEvents> use_kept_watch(KeptWatchRequest request) = 0;
   virtual Task<ChangeReport> track_changes(ChangeRequest request) = 0;
 
-  // To a TCP port, also one that listens on loopback alone.
-  virtual Task<std::unique_ptr<sys::Duplex>> connect(std::uint16_t port) = 0;
+  // To a TCP port, also one that listens on loopback alone unless that is skipped.
+  virtual Task<std::unique_ptr<sys::Duplex>> connect(std::uint16_t port, bool skips_loopback) = 0;
   virtual Task<GuestStats> stats() = 0;
   // Kills every program, and leaves the writable disk fit to be mounted read-only.
   virtual Task<> quiesce() = 0;

@@ -11,6 +11,10 @@ namespace paddock::model {
 enum class Visibility : std::uint8_t { by_link, to_anyone, to_nobody };
 BOOST_DESCRIBE_ENUM(Visibility, by_link, to_anyone, to_nobody)
 
+// Of E2B's agent, which the server stands in for, and of the code interpreter.
+constexpr std::uint16_t kEnvdPort = 49983;
+constexpr std::uint16_t kInterpreterPort = 49999;
+
 constexpr std::string_view kPortVariable = "${PORT}";
 
 // How the ingress treats all of a sandbox's ports.
@@ -19,8 +23,9 @@ struct IngressPolicy {
   // The Host that the guest sees, as development servers insist on this one. Empty: the client's.
   std::string host = "localhost:${PORT}";
   std::vector<std::uint16_t> tls_ports;  // The guest speaks TLS there, under any certificate.
+  bool hides_loopback = false;  // A server that listens only there is not reached, but for the interpreter.
 };
-BOOST_DESCRIBE_STRUCT(IngressPolicy, (), (is_public, host, tls_ports))
+BOOST_DESCRIBE_STRUCT(IngressPolicy, (), (is_public, host, tls_ports, hides_loopback))
 
 // Who reaches a guest's port through the ingress.
 struct Exposure {

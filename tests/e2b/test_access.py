@@ -22,7 +22,7 @@ class Echo(http.server.BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(json.dumps({k.lower(): v for k, v in self.headers.items()}).encode())
     do_POST = do_GET
-server = http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), Echo)
+server = http.server.HTTPServer(("ADDRESS", int(sys.argv[1])), Echo)
 if sys.argv[2:]:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(sys.argv[2])
@@ -32,8 +32,8 @@ server.serve_forever()
 """
 
 
-def serve(sbx, arguments):
-    sbx.files.write("echo.py", ECHO)
+def serve(sbx, arguments, address="127.0.0.1"):
+    sbx.files.write("echo.py", ECHO.replace("ADDRESS", address))
     command = sbx.commands.run(f"python3 echo.py {arguments}", background=True, timeout=0)
     next(iter(command))
     command.disconnect()
@@ -152,6 +152,14 @@ def test_guarded_ports_with_a_masked_host_and_tls(server, shared_sbx):
         assert (seen["host"], seen["x-forwarded-host"]) == ("inside:8443", host)
         assert "e2b-traffic-access-token" not in seen.body
         assert envd(server, sbx, "/envs", x_access_token=sbx.traffic_access_token).status == 401
+
+
+def test_ports_on_loopback_can_be_kept_inside(server):
+    with Sandbox.create(network={"expose_localhost_ports": False}) as sbx:
+        serve(sbx, "8000")
+        serve(sbx, "8001", address="0.0.0.0")
+        assert [fetch(server, "/", host=sbx.get_host(port)).status for port in (8000, 8001)] == [502, 200]
+        assert sbx.get_info().network["expose_localhost_ports"] is False
 
 
 def test_running_code_always_needs_the_token(server, sbx):

@@ -3,7 +3,6 @@
 #include <boost/algorithm/string/erase.hpp>
 
 #include "api/e2b/egress.h"
-#include "api/e2b/proxy.h"
 #include "api/e2b/snapshot_names.h"
 #include "api/e2b/template_names.h"
 #include "sys/text.h"
@@ -16,10 +15,12 @@ constexpr std::size_t kMaxTlsPorts = 128;
 // NOLINTBEGIN(readability-identifier-naming)
 struct InboundOptions {
   bool allowPublicTraffic = true;
+  bool exposeLocalhostPorts = true;
   std::string maskRequestHost;
   std::vector<std::uint16_t> httpsPorts;
 };
-BOOST_DESCRIBE_STRUCT(InboundOptions, (), (allowPublicTraffic, maskRequestHost, httpsPorts))
+BOOST_DESCRIBE_STRUCT(InboundOptions, (),
+                      (allowPublicTraffic, exposeLocalhostPorts, maskRequestHost, httpsPorts))
 
 struct AutoResume {
   bool enabled = false;
@@ -58,11 +59,11 @@ model::IngressPolicy ingress_of(InboundOptions options) {
   const std::string& mask = options.maskRequestHost;
   if (mask.size() > 255 || !sys::is_word(boost::erase_all_copy(mask, model::kPortVariable), "-_.:[]"))
     throw Error(ErrorKind::invalid, "`maskRequestHost` must be a host, perhaps with a port or ${{PORT}}");
-  const auto is_unfit = [](std::uint16_t port) { return port == 0 || port == kEnvdPort; };
+  const auto is_unfit = [](std::uint16_t port) { return port == 0 || port == model::kEnvdPort; };
   if (options.httpsPorts.size() > kMaxTlsPorts || std::ranges::any_of(options.httpsPorts, is_unfit))
     throw Error(ErrorKind::invalid, "`httpsPorts` may have {} ports, and neither 0 nor {}", kMaxTlsPorts,
-                kEnvdPort);
-  return {options.allowPublicTraffic, mask, std::move(options.httpsPorts)};
+                model::kEnvdPort);
+  return {options.allowPublicTraffic, mask, std::move(options.httpsPorts), !options.exposeLocalhostPorts};
 }
 
 model::IdlePolicy idle_policy_of(const NewSandboxBody& body, std::int64_t timeout_ms) {

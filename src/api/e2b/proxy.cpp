@@ -9,6 +9,8 @@
 namespace paddock::api::e2b {
 namespace {
 
+using model::kEnvdPort;
+using model::kInterpreterPort;
 using Scope = control::SandboxTokens::Scope;
 
 constexpr std::string_view kIdHeader = "e2b-sandbox-id";

@@ -5,9 +5,6 @@
 
 namespace paddock::api::e2b {
 
-constexpr std::uint16_t kEnvdPort = 49983;
-constexpr std::uint16_t kInterpreterPort = 49999;
-
 // Takes what E2B's clients send to a sandbox: by its routing headers, by its host name, or by a signed URL.
 class Proxy final : public http::Handler {
  public:

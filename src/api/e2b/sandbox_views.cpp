@@ -99,7 +99,8 @@ Task<json::object> detail_view(const Call& call, const model::Sandbox& sandbox) 
         sandbox.state == model::SandboxState::suspended && sandbox.saved.value().has_memory;
     view["pauseMode"] = has_memory ? "full" : "filesystem";
   }
-  json::object network{{"allowPublicTraffic", request.ingress.is_public}};
+  json::object network{{"allowPublicTraffic", request.ingress.is_public},
+                       {"exposeLocalhostPorts", !request.ingress.hides_loopback}};
   if (!request.ingress.host.empty()) network["maskRequestHost"] = request.ingress.host;
   if (!request.ingress.tls_ports.empty()) network["httpsPorts"] = sys::to_json(request.ingress.tls_ports);
   view["network"] = std::move(network);
