@@ -25,9 +25,9 @@ Task<> begin_forwarding(http::Request& request, std::shared_ptr<sys::Duplex> con
 }  // namespace
 
 Task<http::Response> forward_to_guest(control::Services& services, const std::string& tenant,
-                                      const control::PortAddress& address, http::Request& request,
-                                      std::string origin, std::function<Task<>()> ending) {
-  const model::IngressPolicy policy = services.roster.find(tenant, address.sandbox_id)->ingress;
+                                      const control::PortAddress& address, model::IngressPolicy policy,
+                                      http::Request& request, std::string origin,
+                                      std::function<Task<>()> ending) {
   const std::size_t scheme_end = origin.find("://");
   http::Headers& headers = request.headers;
   for (const char* name : {"forwarded", "x-forwarded-for", "x-forwarded-port", "x-real-ip"})
@@ -64,6 +64,14 @@ Task<http::Response> forward_to_guest(control::Services& services, const std::st
     return sys::race(stream(write), fail_after(ending(), ErrorKind::unavailable));
   };
   co_return response;
+}
+
+void keep_off_our_origin(http::Headers& headers) {
+  headers.add("content-security-policy", "sandbox");
+  headers.set("x-content-type-options", "nosniff");
+  for (const char* name : {"clear-site-data", "strict-transport-security", "alt-svc",
+                           "service-worker-allowed", "nel", "report-to"})
+    headers.remove(name);
 }
 
 void confine_cookies(http::Headers& headers, std::string_view added_attributes) {

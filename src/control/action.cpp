@@ -68,7 +68,7 @@ Task<> Action::change_state() {
     Roster::Locked locked = co_await reread();
     // Another wake came first, perhaps with a shorter lease.
     if (auto& lease = locked.sandbox.request.idle.lease; lease && order_.lease_ms)
-      lease->ends_at = std::max<Time>(lease->ends_at, sys::now() + *order_.lease_ms * 1ms);
+      lease->ends_at = std::max<std::optional<Time>>(lease->ends_at, sys::now() + *order_.lease_ms * 1ms);
     co_await commit(locked.sandbox);
   } else if (transition_.through == SandboxState::pausing) {
     co_await node.pause(sandbox_.id);
@@ -216,7 +216,15 @@ Task<> Action::run_as(model::Sandbox target, bool with_memory, store::Changes ch
   locked.guard.reset();
 
   const model::StartReport report = co_await node.wait_until_started(sandbox_.id, kUntilCancelled);
-  if (report.failure) throw model::not_running(sandbox_.id, SandboxState::failed, report.failure);
+  if (!report.failure) co_return;
+  // Its user had put it away to be kept, and must not lose its disk to a lease that it never had the use of.
+  locked = co_await reread();
+  if (auto& lease = locked.sandbox.request.idle.lease; lease && !model::has_vm(sandbox_.state)) {
+    lease->ends_at.reset();
+    store::Changes nothing_else;
+    co_await commons_.roster.commit(locked.sandbox, std::move(nothing_else));
+  }
+  throw model::not_running(sandbox_.id, SandboxState::failed, report.failure);
 }
 
 Task<> Action::commit_running(const model::Sandbox& target, store::Changes changes, Roster::Locked& locked) {

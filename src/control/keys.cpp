@@ -77,6 +77,11 @@ const model::ApiKey* Keys::find(const std::string& key_id) const {
   return known == by_id_.end() ? nullptr : &known->second->record;
 }
 
+std::string Keys::hash_of(const std::string& key_id) const {
+  const model::ApiKey* key = find(key_id);
+  return key == nullptr ? "" : key->hash;
+}
+
 bool Keys::knows(std::string_view key) const {
   return !key.empty() && by_hash_.contains(sys::sha256_hex(key));
 }

@@ -54,6 +54,9 @@ class Keys {
   // For a token that names its key. Empty unless that is valid.
   std::optional<Caller> caller_with_id(const std::string& key_id) const;
 
+  // To sign with what it is given. The operator's key keeps its id when it is replaced, and this then
+  // changes.
+  std::string hash_of(const std::string& key_id) const;
   // Null if there is none. It may no longer be valid.
   const model::ApiKey* find(const std::string& key_id) const;
   bool knows(std::string_view key) const;

@@ -85,8 +85,9 @@ Task<std::vector<model::Exposure>> Ports::list(const std::string& tenant, const 
 std::string Ports::token_for(const Admission& admission) const {
   const std::string stated =
       fmt::format("{}.{}", admission.expires_at.time_since_epoch() / 1s, admission.key_id);
-  const std::string all = fmt::format("port link\n{}\n{}\n{}\n{}", admission.address.sandbox_id,
-                                      admission.address.port, admission.closings, stated);
+  const std::string all =
+      fmt::format("port link\n{}\n{}\n{}\n{}\n{}", admission.address.sandbox_id, admission.address.port,
+                  admission.closings, stated, keys_.hash_of(admission.key_id));
   return stated + "." + sys::to_hex(sys::hmac_sha256(signing_secret_, all).substr(0, 20));
 }
 

@@ -13,8 +13,8 @@ constexpr std::size_t kSearchedAtOnce = 64;
 
 std::string SandboxTokens::token_for(Scope scope, const std::string& sandbox_id,
                                      const std::string& key_id) const {
-  const std::string stated =
-      fmt::format("{} token\n{}\n{}", scope == Scope::control ? "control" : "traffic", sandbox_id, key_id);
+  const std::string stated = fmt::format("{} token\n{}\n{}", scope == Scope::control ? "control" : "traffic",
+                                         sandbox_id, keys_.hash_of(key_id));
   return key_id + "." + sys::to_hex(sys::hmac_sha256(signing_secret_, stated).substr(0, 20));
 }
 

@@ -15,7 +15,7 @@ constexpr std::size_t kMaxTokenHolders = 16;
 // Returns whether that changed anything.
 bool set_lease(model::IdlePolicy& idle, std::int64_t length_ms, bool only_extends) {
   const Time end = sys::now() + length_ms * 1ms;
-  if (only_extends && (!idle.lease || idle.lease->ends_at >= end)) return false;
+  if (only_extends && (!idle.lease || idle.lease->ends_at.value_or(end) >= end)) return false;
   const model::IdleStage* timeout = idle.as_timeout();
   if (!idle.lease)
     idle.lease = {length_ms, timeout != nullptr ? timeout->action : model::IdleAction::suspend};

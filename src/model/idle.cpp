@@ -69,8 +69,8 @@ std::optional<Time> lease_end(const IdlePolicy& policy, SandboxState state) {
 }
 
 std::optional<Time> retention_end(const IdlePolicy& policy, SandboxState state, Time since) {
-  return policy.retention_ms && is_put_away(state) ? std::optional(since + *policy.retention_ms * 1ms)
-                                                   : std::nullopt;
+  const bool is_kept = is_put_away(state) || state == SandboxState::failed;
+  return policy.retention_ms && is_kept ? std::optional(since + *policy.retention_ms * 1ms) : std::nullopt;
 }
 
 void renew_lease(IdlePolicy& policy, Time now, std::int64_t at_least_ms) {

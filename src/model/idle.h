@@ -24,7 +24,7 @@ struct Lease {
   std::int64_t length_ms = 0;
   IdleAction action = IdleAction::remove;  // Or `suspend`.
   bool keeps_memory = true;                // In a suspend.
-  Time ends_at;
+  std::optional<Time> ends_at;             // Unset after a wake that failed.
 };
 BOOST_DESCRIBE_STRUCT(Lease, (), (length_ms, action, keeps_memory, ends_at))
 
@@ -36,7 +36,7 @@ struct IdlePolicy {
   std::optional<std::int64_t> max_guest_extension_ms;
   std::optional<Lease> lease;
   std::optional<std::int64_t>
-      retention_ms;  // How long it may stay suspended or stopped before it is deleted.
+      retention_ms;  // How long it may stay suspended, stopped or failed before it is deleted.
 
   // The one stage, if this is no more than a timeout that suspends or deletes.
   const IdleStage* as_timeout() const;

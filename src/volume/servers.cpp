@@ -151,7 +151,13 @@ Task<std::shared_ptr<sys::Duplex>> Servers::greet(std::string id, std::string cl
 
 Task<std::shared_ptr<Servers::Running>> Servers::find_or_start(const std::string& id) {
   const auto lock = co_await locks_.lock(id, after(kLockPatience));
-  if (const auto found = running_.find(id); found != running_.end()) co_return found->second;
+  // One that is on its way out would take a connection, and do nothing for it.
+  for (const Deadline deadline = after(kLockPatience); running_.contains(id);) {
+    if (!running_.at(id)->is_dismissed) co_return running_.at(id);
+    if (Clock::now() > deadline)
+      throw Error(ErrorKind::timed_out, "the server of volume {} does not end", id);
+    co_await sys::sleep_until(after(10ms));
+  }
   if (!program_) {
     sys::Fd copy = co_await workers_.run([] { return jail::copy_own_program("paddock-volume"); });
     if (!program_) program_ = std::move(copy);

@@ -138,8 +138,7 @@ def test_guarded_ports_with_a_masked_host_and_tls(server, shared_sbx):
     network = {"allow_public_traffic": False, "mask_request_host": "inside:${PORT}", "https_ports": [8443]}
     with Sandbox.create(network=network, lifecycle={"on_timeout": "pause", "auto_resume": True}) as sbx:
         sbx.commands.run(
-            "openssl req -x509 -newkey ed25519 -nodes -subj /CN=a -keyout k -out c; "
-            "cat k c >pem"
+            "openssl req -x509 -newkey ed25519 -nodes -subj /CN=a -keyout k -out c; " "cat k c >pem"
         )
         serve(sbx, "8443 pem")
         assert {name: sbx.get_info().network[name] for name in network} == network
@@ -183,6 +182,19 @@ def test_without_the_operators_setting_nothing_is_public(own_server):
         ):
             assert refused.status == 403 and "ingress.allow_public" in refused["message"]
         assert envd(server, sbx, "/execute", b"", port=49999).status == 200
+
+
+def test_replacing_the_operators_key_ends_its_tokens(own_server):
+    server = own_server()
+    with pointed_at(server):
+        sbx = Sandbox.create()
+    assert envd(server, sbx, "/envs").status == 200
+    server.stop()
+    (server.home / "api_key").unlink()
+    server.start()
+    assert envd(server, sbx, "/envs").status == 401
+    with pointed_at(server), Sandbox.connect(sbx.sandbox_id) as again:
+        assert again.commands.run("echo ok").stdout == "ok\n"
 
 
 def test_a_tenants_limits_hold(server):

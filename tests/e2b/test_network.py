@@ -116,8 +116,8 @@ def test_an_allow_wins_and_the_details_stay_true_through_both_apis(server, guest
 
     guest.update_network({"allow_out": ["*"], "dns_servers": [network.GRANTED], **DENIED})
     asked = "-k https://b.test", "-k https://b.test:8443", f"http://{network.GRANTED}"
-    assert statuses(guest, *asked) == [200, 0, 200]
-    assert outbound(guest)["allow_out"] == ["*", network.GRANTED]
+    assert statuses(guest, *asked) == [200, 0, 403]
+    assert outbound(guest)["allow_out"] == ["*"]
 
 
 @pytest.fixture(scope="module")
@@ -177,6 +177,22 @@ def test_a_proxy_carries_what_the_rules_allow_and_nothing_goes_round_it(server, 
         guest.update_network({"allow_out": ["a.test"], **DENIED, "egress_proxy": {**through, **broken}})
         assert cause in run(guest, "curl -s http://a.test")
     assert cdn.requests == []
+
+
+def test_a_proxy_never_sees_a_secret_in_the_clear(server, guest, proxy, cdn):
+    server.call("PUT", "/v1/secrets/plain", {"value": "bound-to-http", "destinations": ["http://a.test"]})
+    inside = native(server, guest)
+    policy = {
+        "egress": {"default_action": "deny", "allow": ["a.test"]},
+        "credentials": [{"secret": "plain", "header": "X-Key"}],
+    }
+    for more in {}, {"proxy": {"address": "proxy.test:1080", **LOGIN}}:
+        update = {"network_policy": {"mode": "set", "policy": {**policy, **more}}}
+        server.finish(server.call("PATCH", inside.path, update))
+        assert statuses(guest, "http://a.test") == [200]
+    assert [request.all("x-key") for request in cdn.requests] == [["bound-to-http"], []]
+    guest.update_network({})
+    server.call("DELETE", "/v1/secrets/plain")
 
 
 def test_a_proxy_in_tls_carries_tls(server, guest, proxy, internet):

@@ -4,10 +4,12 @@ import os
 import signal
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
 
 import pytest
 from e2b import (
+    GuestUnresponsiveException,
     Sandbox,
     SandboxException,
     SandboxNotFoundException,
@@ -16,7 +18,7 @@ from e2b import (
     SandboxState,
 )
 
-from harness import FULL_SIZE, wait_until
+from harness import FULL_SIZE, vmm_pid, wait_until
 from sdks import control, native, pointed_at
 
 COUNTER = "cd /dev/shm; while :; do echo $((++i)) >next; mv next count; sleep .1; done"
@@ -219,6 +221,32 @@ def test_a_pause_without_memory_reboots_at_another_size(server, sbx):
     sbx.connect(on_resume={"action": "reboot", "memory_mb": 1536, "cpu_count": 1}, request_timeout=120)
     assert sbx.files.read("note") == "kept\n" and not sbx.files.exists("/dev/shm/lost")
     assert out(sbx, "nproc") == "1" and sbx.get_info().memory_mb == 1536
+
+
+def test_a_sandbox_that_has_failed_keeps_its_disk_and_says_so(server):
+    with Sandbox.create(lifecycle={"on_timeout": "pause"}) as sbx:
+        sbx.commands.run("echo kept >note; sync")
+        os.kill(native(server, sbx).vmm_pid(), signal.SIGKILL)
+        wait_until(lambda: sbx.get_info().envd_unresponsive_at_pause, "the failure")
+        assert not sbx.is_running() and sbx.sandbox_id in listed(state=[SandboxState.PAUSED])
+        with pytest.raises(GuestUnresponsiveException, match="vmm_exited"):
+            sbx.connect()
+        assert sbx.connect(on_resume="reboot").files.read("note") == "kept\n"
+
+
+def test_a_resume_that_fails_starts_no_deadline(server, sbx):
+    inside, before = native(server, sbx), set(server.machines())
+    sbx.pause(mode="filesystem")
+    with ThreadPoolExecutor() as pool:
+        resuming = pool.submit(sbx.connect)
+        # It is recorded as running, and then takes seconds to boot.
+        wait_until(lambda: inside.get()["expires_at"], "the new lease")
+        for machine in set(server.machines()) - before:
+            os.kill(vmm_pid(machine), signal.SIGKILL)
+        with pytest.raises(SandboxException, match="has failed"):
+            resuming.result()
+    inside.wait_for_failure()
+    assert inside.get()["expires_at"] is None
 
 
 def test_a_paused_sandbox_goes_only_after_its_own_retention(sbx):

@@ -195,8 +195,8 @@ def test_a_token_is_its_keys_and_its_volumes(server):
         assert content(server, own, "GET", "file", token=token, path="/f").status == 401
 
     viewed = Volume.connect(own.volume_id, api_key=viewer.key)
-    assert viewed.read_file("/f") == "old"
-    for method, route in ("PUT", "file"), ("POST", "dir"), ("PATCH", "path"), ("DELETE", "path"):
+    reads = [("GET", "file"), ("GET", "dir"), ("GET", "path")]
+    for method, route in *reads, ("PUT", "file"), ("POST", "dir"), ("PATCH", "path"), ("DELETE", "path"):
         assert content(server, viewed, method, route, path="/f", force="true").status == 403
 
     with begin_upload(admin, own, "/f") as connection:

@@ -42,7 +42,7 @@ BOOST_DESCRIBE_STRUCT(TransformOption, (), (headers))
 struct OutboundOptions {
   std::vector<std::string> allowOut;
   std::vector<std::string> denyOut;
-  std::vector<std::string> dnsServers;
+  std::vector<std::string> dnsServers;  // They need no rule: the gateway answers port 53 at every address.
   std::map<std::string, std::vector<json::value>> rules;
   json::value egressProxy;
   bool allow_internet_access = true;
@@ -115,7 +115,6 @@ std::vector<model::Rule> outbound_rules_of(OutboundOptions options) {
                 "with a domain in `allowOut`, `denyOut` must hold {} (ALL_TRAFFIC), or all else stays open",
                 kAllTraffic);
   }
-  if (has_names) std::ranges::copy(options.dnsServers, std::back_inserter(options.allowOut));
 
   std::vector<model::Rule> rules;
   for (const std::string& entry : options.allowOut) {

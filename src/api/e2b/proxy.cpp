@@ -3,6 +3,7 @@
 #include "api/access.h"
 #include "api/e2b/envd/envd.h"
 #include "api/e2b/envd/signature.h"
+#include "api/guest_pages.h"
 #include "api/ingress/ingress.h"
 #include "sys/text.h"
 
@@ -52,14 +53,6 @@ control::PortAddress address_in(const Call& call) {
           sys::parse_number<std::uint16_t>(call.parameters.at("port")).value()};
 }
 
-// Such a request has the API's origin, where nothing of the guest's may act or stay.
-void keep_off_our_origin(http::Headers& headers) {
-  for (const char* name : {"set-cookie", "strict-transport-security", "alt-svc", "service-worker-allowed"})
-    headers.remove(name);
-  headers.set("cache-control", "no-store");
-  headers.add("content-security-policy", "sandbox");
-}
-
 Task<http::Response> forward_to_port(const Call& call) {
   http::Request& request = call.request;
   const control::PortAddress address = address_in(call);
@@ -81,7 +74,10 @@ Task<http::Response> forward_to_port(const Call& call) {
     if (error.kind() != ErrorKind::unauthorized) throw;
     throw Error(ErrorKind::forbidden, "this port needs the sandbox's token in the header {}", kTrafficHeader);
   }
-  if (!has_own_origin) keep_off_our_origin(response.headers);
+  if (has_own_origin) co_return response;
+  keep_off_our_origin(response.headers);
+  response.headers.remove("set-cookie");
+  response.headers.set("cache-control", "no-store");  // Its URL alone is one of the API's.
   co_return response;
 }
 

@@ -23,13 +23,18 @@ struct ActionOptions {
 };
 BOOST_DESCRIBE_STRUCT(ActionOptions, (), (memory, count, duration, requireHealthyGuest))
 
+// One that the native API has only frozen shows as paused too, but still has its VM and its lease.
+bool is_on_disk(const model::Sandbox& sandbox) {
+  return is_shown_as("paused", sandbox.state) && !model::has_vm(sandbox.state);
+}
+
 Task<http::Response> get_health(const Call& /*call*/) { co_return no_content(); }
 
 Task<> await_start(const Call& call, control::OperationStatus status) {
   co_await succeed(call, std::move(status));
 }
 
-// Its client never learns of it, and this API could not show it.
+// Its client never learns of it, and it holds nothing.
 Task<> remove_if_failed(const Call& call, std::string id) {
   const std::shared_ptr<control::Presence> presence = call.services.roster.find_anywhere(id);
   const model::IdempotencyKey unique{.tenant = call.tenant};
@@ -136,20 +141,27 @@ Task<http::Response> connect_to_sandbox(const Call& call) {
   const model::Order order{.with_memory = sys::from_json<ActionOptions>(body).memory,
                            .lease_ms = timeout_ms_in(body, UsualTimeout)};
   const model::Sandbox before = co_await shown_sandbox(call);
+  const bool has_failed = before.state == model::SandboxState::failed;
+  if (has_failed && order.with_memory) {
+    throw Error(ErrorKind::conflict, "{}; resume it with `reboot` to boot from its disk",
+                model::not_running(before.id, before.state, before.failure).what())
+        .with("e2b_code", "sandbox_snapshot_guest_agent_unresponsive");
+  }
   // First, so that the lease cannot end between the look at its state and the answer.
   const control::Renewal renewal{order.lease_ms, true, call.caller.key_id};
   const model::Sandbox sandbox = co_await call.services.updates.renew(call.tenant, before.id, renewal);
   const bool runs = call.services.roster.runs(call.tenant, sandbox.id);
-  if (is_shown_as("paused", before.state))
+  if (!runs && is_shown_as("paused", before.state))
     co_await resize_paused(call, sandbox.id, resources_in(body), order.with_memory);
-  if (!runs) co_await act(call, sandbox.id, OperationKind::wake_sandbox, order);
+  const OperationKind kind = has_failed ? OperationKind::start_sandbox : OperationKind::wake_sandbox;
+  if (!runs) co_await act(call, sandbox.id, kind, order);
   co_return json_response(runs && !call.route.ends_with("/resume") ? 200 : 201,
                           connection_view(call, sandbox));
 }
 
 Task<http::Response> renew_sandbox(const Call& call, control::Renewal renewal) {
   const model::Sandbox sandbox = co_await shown_sandbox(call);
-  if (is_shown_as("paused", sandbox.state))
+  if (is_on_disk(sandbox))
     throw Error(ErrorKind::not_found, "sandbox {} is paused, and has no timeout (connect to it)", sandbox.id);
   co_await call.services.updates.renew(call.tenant, sandbox.id, std::move(renewal));
   co_return no_content();
@@ -179,9 +191,7 @@ Task<http::Response> set_retention(const Call& call) {
 Task<http::Response> pause_sandbox(const Call& call) {
   const auto options = co_await read_as<ActionOptions>(call);
   const model::Sandbox sandbox = co_await shown_sandbox(call);
-  // One that the native API has only frozen is still to be put on disk.
-  if (is_shown_as("paused", sandbox.state) && !model::has_vm(sandbox.state))
-    throw Error(ErrorKind::conflict, "sandbox {} is already paused", sandbox.id);
+  if (is_on_disk(sandbox)) throw Error(ErrorKind::conflict, "sandbox {} is already paused", sandbox.id);
   // Without its memory, a guest that cannot write out its caches would lose them.
   if ((options.requireHealthyGuest || !options.memory) && sandbox.state == model::SandboxState::running)
     co_await call.services.guests.stats(call.tenant, sandbox.id);

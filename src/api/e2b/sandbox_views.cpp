@@ -19,7 +19,8 @@ json::object identity_view(const model::Sandbox& sandbox) {
 }
 
 Time end_of(const model::Sandbox& sandbox) {
-  if (sandbox.stop) return sandbox.stop->at;
+  if (sandbox.state == model::SandboxState::failed) return sandbox.updated_at;
+  if (sandbox.stop && !model::has_vm(sandbox.state)) return sandbox.stop->at;
   return model::next_end(sandbox.request.idle, sandbox.activity, sandbox.state)
       .value_or(sandbox.created_at + kFarAhead);
 }
@@ -29,7 +30,7 @@ Time end_of(const model::Sandbox& sandbox) {
 std::vector<model::SandboxState> states_shown_as(std::string_view name) {
   using enum model::SandboxState;
   if (name == "running") return {running, starting, resuming, restoring, pausing, suspending, stopping};
-  if (name == "paused") return {paused, suspended, stopped};
+  if (name == "paused") return {paused, suspended, stopped, failed};
   throw Error(ErrorKind::invalid, R"({} is not a state: that is "running" or "paused")", sys::quote(name));
 }
 
@@ -68,6 +69,7 @@ Task<json::object> listed_view(const Call& call, const model::Sandbox& sandbox) 
   view["pausedRetentionSeconds"] = idle.retention_ms ? json::value(*idle.retention_ms / 1000) : json::value();
   const std::optional<Time> expiry = model::retention_end(idle, sandbox.state, end_of(sandbox));
   view["expiresAt"] = expiry ? json::value(sys::to_rfc3339(*expiry)) : json::value();
+  if (sandbox.state == model::SandboxState::failed) view["envdUnresponsiveAtPause"] = true;
   json::object metadata;
   for (const auto& [key, value] : sandbox.request.metadata)
     metadata[key] = value.is_string() ? value : json::value(json::serialize(value));

@@ -24,6 +24,9 @@ std::string our_tag(std::string_view tag) { return std::string(tag == "default" 
 std::string their_tag(std::string_view tag) { return std::string(tag == kLatestTag ? "default" : tag); }
 
 std::vector<std::string> our_tags(const std::vector<std::string>& tags) {
+  constexpr std::size_t kMostAtOnce = 1000;
+  if (tags.size() > kMostAtOnce)
+    throw Error(ErrorKind::invalid, "a request may name at most {} tags", kMostAtOnce);
   std::vector<std::string> ours;
   for (const std::string& tag : tags) {
     if (sys::is_id(tag, "")) throw Error(ErrorKind::invalid, "a tag may not be a UUID, which names a build");

@@ -25,6 +25,7 @@ json::object volume_entry_view(const model::VolumeEntry& entry) {
 }
 
 Task<VolumeVisit> visit_volume(const Call& call) {
+  call.caller.require(model::Role::member);  // A viewer reads records, and no files.
   const bool only_reads = call.request.method == "GET" || call.request.method == "HEAD";
   return call.services.volumes.visit(call.tenant, volume_in_path(call), only_reads);
 }

@@ -134,7 +134,9 @@ int status_of(const Error& error) {
 
 http::Response error_response(const Error& error) {
   const int status = status_of(error);
-  http::Response response = json_response(status, json::object{{"code", status}, {"message", error.what()}});
+  json::object body{{"code", status}, {"message", error.what()}};
+  if (!error.detail("e2b_code").empty()) body["error_code"] = error.detail("e2b_code");
+  http::Response response = json_response(status, body);
   if (error.kind() == ErrorKind::rate_limited) response.headers.add("retry-after", "1");
   return response;
 }

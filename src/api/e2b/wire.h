@@ -43,7 +43,7 @@ void allow_any_origin(const http::Request& request, http::Response& response);
 
 // Logs it, if it is our fault.
 Error as_error(const std::exception& failure, std::string_view request_id);
-// The detail `e2b_status` overrides the status of the error's kind.
+// The detail `e2b_status` overrides the status of the error's kind, and `e2b_code` gives its `error_code`.
 int status_of(const Error& error);
 http::Response error_response(const Error& error);
 

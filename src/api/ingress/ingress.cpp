@@ -138,13 +138,13 @@ Task<http::Response> pass_in(control::Services& services, http::Request& request
     co_return without_link(admission, origin + request.target);
 
   const std::string inside = fmt::format("http://localhost:{}", address.port);
-  const bool changes_host = !services.roster.find(admission.tenant, address.sandbox_id)->ingress.host.empty();
+  const model::IngressPolicy policy = services.roster.find(admission.tenant, address.sandbox_id)->ingress;
   // Servers compare it with Host. Those that know of proxies compare a form's with X-Forwarded-Host instead.
-  if (changes_host && request.headers.find("origin") == origin && request.asks_for_upgrade())
+  if (!policy.host.empty() && request.headers.find("origin") == origin && request.asks_for_upgrade())
     request.headers.set("origin", inside);
   const std::function<Task<>()> ending = [&ports, admission] { return ports.wait_until_ended(admission); };
   http::Response response =
-      co_await forward_to_guest(services, admission.tenant, address, request, origin, ending);
+      co_await forward_to_guest(services, admission.tenant, address, policy, request, origin, ending);
   std::string* location = response.headers.value_of("location");
   if (location != nullptr && (*location + "/").starts_with(inside + "/"))
     location->replace(0, inside.size(), origin);

@@ -67,8 +67,9 @@ Task<http::Response> proxy_to_port(const Call& call, const model::Session& sessi
   const std::function<Task<>()> ending = [&sessions = call.services.sessions, session] {
     return sessions.wait_until_revoked(session);
   };
+  const model::IngressPolicy usual;  // The sandbox's own is for the ingress.
   http::Response response =
-      co_await forward_to_guest(call.services, session.tenant, address, request, origin, ending);
+      co_await forward_to_guest(call.services, session.tenant, address, usual, request, origin, ending);
   if (is_rewritten && response.status == 200) {
     try {
       co_await http::collect_body(response, kMaxDevToolsList);
@@ -80,12 +81,7 @@ Task<http::Response> proxy_to_port(const Call& call, const model::Session& sessi
           .with("fault", "guest");
     }
   }
-  // This is the API's own origin. A guest's page gets none, and says nothing about the host.
-  response.headers.add("content-security-policy", "sandbox");
-  response.headers.set("x-content-type-options", "nosniff");
-  for (const char* name : {"clear-site-data", "strict-transport-security", "alt-svc",
-                           "service-worker-allowed", "nel", "report-to"})
-    response.headers.remove(name);
+  keep_off_our_origin(response.headers);
   confine_cookies(response.headers, "; Path=/v1/sessions/" + session.id);
   co_return response;
 }

@@ -78,7 +78,9 @@ void remove_credentials(http::Headers& fields) {
 
 Credentials::Credentials(const model::NetworkPolicy& policy, const std::string& sandbox_id,
                          const Secrets& secrets)
-    : header_rules_(policy, sandbox_id, secrets), secrets_(&secrets) {
+    : header_rules_(policy, sandbox_id, secrets),
+      secrets_(&secrets),
+      has_own_proxy_(policy.proxy.has_value()) {
   for (const model::Credential& credential : policy.credentials) {
     bindings_.push_back({credential,
                          credential.to ? std::optional(model::Target::parse(*credential.to)) : std::nullopt,
@@ -100,6 +102,7 @@ std::vector<Credentials::Match> Credentials::matching(Covers covers) const {
 
 std::vector<Credentials::Match> Credentials::matching_request(const Destination& destination, bool secure,
                                                               const RequestFacts& facts) const {
+  if (!secure && has_own_proxy_) return {};  // Whoever chose that proxy would read them.
   return matching(
       [&](const model::Target& target) { return covers_use(target, destination, secure, facts); });
 }

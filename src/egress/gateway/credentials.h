@@ -54,6 +54,7 @@ class Credentials {
   std::vector<Binding> bindings_;
   HeaderRules header_rules_;
   const Secrets* secrets_;
+  bool has_own_proxy_;
 };
 
 }  // namespace paddock::egress

@@ -13,6 +13,8 @@ using model::FileVerb;
 
 // A watcher's id says whether its events come with entries, so the server keeps nothing of it.
 constexpr std::string_view kWithEntries = "entries-";
+constexpr std::size_t kEventBytesAtOnce = 64 * kKiB;
+constexpr std::size_t kMaxEntryBytes = 8 * kMiB;  // In one answer. Later events go without, as they may.
 
 // NOLINTBEGIN(readability-identifier-naming)
 // Each call reads only its own.
@@ -180,6 +182,9 @@ Task<> relay_file_events(model::Guest& guest, model::FileWatch& watch, std::stri
       event.path.erase(0, event.path.find_first_not_of('/', root.size()));
       json::object described = co_await describe_event(guest, root, std::move(event), with_entries);
       frames += message_frame(json::serialize(json::object{{"filesystem", std::move(described)}}));
+      if (frames.size() < kEventBytesAtOnce) continue;
+      co_await write(frames);
+      frames.clear();
     }
     co_await write(frames);
   }
@@ -218,8 +223,12 @@ Task<http::Response> use_watcher(const Call& call) {
   const std::shared_ptr<model::Guest> guest = co_await reach_guest(call);
   const model::KeptEvents kept = co_await guest->use_kept_watch(request);
   json::array events;
-  for (const model::FileEvent& event : kept.events)
-    events.push_back(co_await describe_event(*guest, kept.root, event, request.id.starts_with(kWithEntries)));
+  std::size_t bytes = 0;
+  for (const model::FileEvent& event : kept.events) {
+    const bool with_entry = request.id.starts_with(kWithEntries) && bytes < kMaxEntryBytes;
+    events.push_back(co_await describe_event(*guest, kept.root, event, with_entry));
+    if (with_entry) bytes += json::serialize(events.back()).size();
+  }
   co_return events.empty() ? empty_message()
                            : json_response(200, json::object{{"events", std::move(events)}});
 }

@@ -14,7 +14,7 @@ using model::FileVerb;
 
 // With their names, as ext4 keeps them in one block.
 constexpr std::size_t kMaxMetadataBytes = 3 * kKiB;
-constexpr std::size_t kMaxUploadedPathBytes = 8 * kMiB;
+constexpr std::size_t kMaxReceiptBytes = 16 * kMiB;  // Of the paths, and of the answer that lists them.
 // Small files go to the guest together, as each call there costs far more than a file.
 constexpr std::size_t kSmallFile = 256 * kKiB;
 constexpr std::size_t kBatchFiles = 100;
@@ -54,8 +54,7 @@ class Upload {
     path = guest_path(path);
     if (!paths_.insert(path).second)
       throw Error(ErrorKind::invalid, "{} is in the upload twice", sys::quote(path));
-    if ((path_bytes_ += path.size() + 64) > kMaxUploadedPathBytes)
-      throw Error(ErrorKind::too_large, "there are too many files for one upload");
+    count_for_receipt(path.size());
     std::string start;
     bool is_whole = false;
     while (!is_whole && start.size() < kSmallFile) {
@@ -74,12 +73,19 @@ class Upload {
     co_await send(std::move(request), start, content);
   }
 
-  Task<json::array> finish() {
+  // Returns a JSON array of them.
+  Task<std::string> finish() {
     co_await flush();
-    co_return std::move(written_);
+    co_return "[" + written_ + "]";
   }
 
  private:
+  void count_for_receipt(std::size_t bytes) {
+    receipt_bytes_ += bytes;
+    if (receipt_bytes_ > kMaxReceiptBytes)
+      throw Error(ErrorKind::too_large, "there are too many files for one upload");
+  }
+
   Task<> flush() {
     if (request_.batch.empty()) co_return;
     const model::ByteSource nothing;
@@ -96,7 +102,9 @@ class Upload {
       const std::string path = sys::as_utf8(std::string_view(file.path).substr(0, 2 * PATH_MAX));
       json::object entry{{"name", name_in(path)}, {"path", path}, {"type", "file"}};
       if (!request_.attributes.empty()) entry["metadata"] = sys::to_json(request_.attributes);
-      written_.push_back(std::move(entry));
+      const std::string text = json::serialize(entry);
+      count_for_receipt(text.size());
+      written_.append(written_.empty() ? "" : ",").append(text);
     }
   }
 
@@ -104,8 +112,8 @@ class Upload {
   model::FileRequest request_;
   std::string batched_;
   std::set<std::string> paths_;
-  std::size_t path_bytes_ = 0;
-  json::array written_;
+  std::size_t receipt_bytes_ = 0;
+  std::string written_;
 };
 
 Task<http::Response> upload_files(const Call& call) {
@@ -127,7 +135,9 @@ Task<http::Response> upload_files(const Call& call) {
   } else {
     co_await upload.add(path, body);
   }
-  co_return json_response(200, json::value(co_await upload.finish()));
+  http::Response response = json_response(200, nullptr);
+  response.body = co_await upload.finish();
+  co_return response;
 }
 
 struct ByteRange {
