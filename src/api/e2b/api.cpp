@@ -44,6 +44,7 @@ Task<http::Response> Api::handle(http::Request& request) {
 Task<http::Response> Api::serve(http::Request& request) {
   if (is_preflight(request)) co_return answer_preflight(request);
   const std::string request_id = request_id_of(request);
+  request.headers.set("x-request-id", request_id);  // For the routes that audit themselves.
   Call call{.services = services_, .request = request, .route = {}, .parameters = {}, .tenant = {}};
   std::string allowed;
   const Route* route = match_route(all_routes(), call, request.path, allowed);
