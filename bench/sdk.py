@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import httpx
 from e2b import Sandbox
-from e2b_code_interpreter import Sandbox as Interpreter
+from e2b_code_interpreter import Sandbox as Interpreter  # type: ignore[import-untyped]
 
 API = httpx.Client(
     base_url=os.environ["PADDOCK_URL"], headers={"authorization": "Bearer " + os.environ["PADDOCK_API_KEY"]}

@@ -122,6 +122,12 @@ Task<int> execute(Context& context, Doctor /*options*/) {
     if (!program) throw Error(ErrorKind::not_found, "not installed, so no container image can be imported");
     return program->native();
   }));
+  advice.push_back(requirement("pip", "sudo apt-get install python3-pip", [] {
+    const std::optional<fs::path> program = sys::find_program("pip3");
+    if (!program)
+      throw Error(ErrorKind::not_found, "not installed, so the template mcp-gateway cannot be made");
+    return program->native();
+  }));
   print_checks(advice, "advice");
 
   if (!in_use.empty())

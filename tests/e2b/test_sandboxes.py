@@ -4,7 +4,6 @@ import os
 import signal
 import time
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
 
 import pytest
@@ -18,7 +17,7 @@ from e2b import (
     SandboxState,
 )
 
-from harness import FULL_SIZE, vmm_pid, wait_until
+from harness import FULL_SIZE, wait_until
 from sdks import control, native, pointed_at
 
 COUNTER = "cd /dev/shm; while :; do echo $((++i)) >next; mv next count; sleep .1; done"
@@ -235,16 +234,11 @@ def test_a_sandbox_that_has_failed_keeps_its_disk_and_says_so(server):
 
 
 def test_a_resume_that_fails_starts_no_deadline(server, sbx):
-    inside, before = native(server, sbx), set(server.machines())
-    sbx.pause(mode="filesystem")
-    with ThreadPoolExecutor() as pool:
-        resuming = pool.submit(sbx.connect)
-        # It is recorded as running, and then takes seconds to boot.
-        wait_until(lambda: inside.get()["expires_at"], "the new lease")
-        for machine in set(server.machines()) - before:
-            os.kill(vmm_pid(machine), signal.SIGKILL)
-        with pytest.raises(SandboxException, match="has failed"):
-            resuming.result()
+    inside = native(server, sbx)
+    sbx.commands.run("rm /dev/urandom", user="root")  # A waking guest cannot then take fresh entropy.
+    sbx.pause()
+    with pytest.raises(SandboxException, match="has failed"):
+        sbx.connect()
     inside.wait_for_failure()
     assert inside.get()["expires_at"] is None
 

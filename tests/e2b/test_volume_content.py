@@ -204,7 +204,7 @@ def test_a_token_is_its_keys_and_its_volumes(server):
         connection.sendall(bytes(MIB))
         assert b" 401 " in connection.recv(100)
     assert content(server, own, "GET", "file", path="/f").status == 401
-    assert viewed.read_file("/f") == "old"
+    assert Volume.connect(own.volume_id, api_key=admin.key).read_file("/f") == "old"
 
     def writes():
         entries = every_page(admin, "/v1/audit?limit=100")

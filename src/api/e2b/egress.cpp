@@ -109,6 +109,8 @@ std::vector<model::Rule> outbound_rules_of(OutboundOptions options) {
   const bool allows_all = std::erase_if(options.allowOut, [](const std::string& entry) {
                             return is_all_traffic(entry) || entry == model::kPublicProfile;
                           }) > 0;
+  if (options.allowOut.size() > model::kMaxRules)
+    throw Error(ErrorKind::invalid, "`allowOut` may have at most {} rules", model::kMaxRules);
   const bool has_names = std::ranges::count_if(options.allowOut, allows_by_name) > 0;
   if (has_names && !denies_all) {
     throw Error(ErrorKind::invalid,
@@ -117,15 +119,15 @@ std::vector<model::Rule> outbound_rules_of(OutboundOptions options) {
   }
 
   std::vector<model::Rule> rules;
+  std::ptrdiff_t exceptions = 0;
   for (const std::string& entry : options.allowOut) {
     if (entry == "*") rules.push_back({model::Action::allow, kAnyNameInHttp});
-    rules.push_back({model::Action::allow, entry == "*" ? kAnyNameInHttps : entry});
+    // The first that matches decides, and an exception for one host should hold under a wildcard.
+    const std::string lower = sys::to_lower(entry);
+    const bool is_exception = lower.starts_with("passthrough://") || lower.starts_with("tcp://");
+    rules.insert(is_exception ? rules.begin() + exceptions++ : rules.end(),
+                 {model::Action::allow, entry == "*" ? kAnyNameInHttps : entry});
   }
-  // The first that matches decides, and an exception for one host should hold under a wildcard.
-  std::ranges::stable_partition(rules, [](const model::Rule& rule) {
-    const std::string target = sys::to_lower(rule.target);
-    return target.starts_with("passthrough://") || target.starts_with("tcp://");
-  });
   if (allows_all) options.denyOut.clear();
   for (const std::string& entry : options.denyOut) rules.push_back({model::Action::deny, entry});
   if (allows_all || !denies_all) rules.push_back({model::Action::allow, model::kPublicProfile});
@@ -167,7 +169,7 @@ model::NetworkPolicy outbound_policy_of(const OutboundOptions& options) {
 json::value shown_header_value(const Call& call, const model::RuleHeader& header) {
   if (call.caller.role == model::Role::viewer) return kWithheldValue;
   try {
-    return json::value(control::open_text(call.services.vault, call.tenant, header.text));
+    return json::string(control::open_text(call.services.vault, call.tenant, header.text));
   } catch (const Error&) {
     return kWithheldValue;  // It was sealed under another key, which is no reason to hide the sandbox.
   }

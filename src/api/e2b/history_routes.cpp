@@ -113,7 +113,7 @@ Task<std::vector<LogLine>> read_log(const Call& call, const std::string& start_p
   for (const model::EgressEntry& entry : entries) {
     if (entry.at >= start) lines.push_back(line_of(entry));
   }
-  std::ranges::stable_sort(lines, {}, &LogLine::at);
+  std::ranges::sort(lines, {}, &LogLine::at);
   lines.resize(std::min(std::ssize(lines), limit));
   co_return lines;
 }

@@ -12,7 +12,6 @@ namespace {
 
 using model::kEnvdPort;
 using model::kInterpreterPort;
-using Scope = control::SandboxTokens::Scope;
 
 constexpr std::string_view kIdHeader = "e2b-sandbox-id";
 constexpr std::string_view kPortHeader = "e2b-sandbox-port";
@@ -61,7 +60,7 @@ Task<http::Response> forward_to_port(const Call& call) {
   if (const auto token = request.headers.find(kTrafficHeader)) tokens.emplace_back(*token);
   // An app may have a use of its own for this header.
   const std::string access(request.headers.find(kAccessHeader).value_or(""));
-  if (call.services.tokens.caller_with(Scope::control, address.sandbox_id, access)) {
+  if (call.services.tokens.caller_with(control::SandboxTokens::Scope::control, address.sandbox_id, access)) {
     tokens.push_back(access);
     request.headers.remove(kAccessHeader);
   }
@@ -108,7 +107,7 @@ const Route& route_to(std::uint16_t port, Call& call) {
 
 // Sets the caller, and for a signed URL that names none, the sandbox.
 Task<> check_token(Call& call, control::PortAddress& address) {
-  control::SandboxTokens& tokens = call.services.tokens;
+  const control::SandboxTokens& tokens = call.services.tokens;
   const std::optional<std::string_view> token = call.request.headers.find(kAccessHeader);
   if (address.port == kEnvdPort && is_signed(call.request) && (!token || address.sandbox_id.empty())) {
     const control::SandboxTokens::Holder holder = co_await find_signer(call, address.sandbox_id);
@@ -117,7 +116,7 @@ Task<> check_token(Call& call, control::PortAddress& address) {
     co_return;
   }
   const std::optional<control::Caller> caller =
-      tokens.caller_with(Scope::control, address.sandbox_id, token.value_or(""));
+      tokens.caller_with(control::SandboxTokens::Scope::control, address.sandbox_id, token.value_or(""));
   if (!caller) {
     throw Error(ErrorKind::unauthorized,
                 "this needs the sandbox's token in X-Access-Token, from a key that is still valid");

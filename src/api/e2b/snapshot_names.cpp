@@ -47,12 +47,12 @@ Task<bool> remove_snapshots_named(const Call& call, std::string name) {
     co_return snapshot.has_value();
   }
   for (bool removed = false;; removed = true) {
-    const control::Page<model::Snapshot> page =
-        co_await call.services.snapshots.list(snapshots_named(call, name));
+    control::Page<model::Snapshot> page = co_await call.services.snapshots.list(snapshots_named(call, name));
     if (page.records.empty()) co_return removed;
     // The oldest first, so that the name never comes to mean an earlier one.
-    for (auto next = page.records.rbegin(); next != page.records.rend(); ++next)
-      co_await call.services.snapshots.remove(call.tenant, next->id);
+    std::ranges::reverse(page.records);
+    for (const model::Snapshot& snapshot : page.records)
+      co_await call.services.snapshots.remove(call.tenant, snapshot.id);
   }
 }
 
