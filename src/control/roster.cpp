@@ -118,7 +118,7 @@ std::vector<std::string> Roster::select(const std::string& tenant, const Sandbox
   if (holdings == holdings_.end()) return ids;
   const auto& by_age = holdings->second.by_age;
   const MetadataDigest wanted = digest_of(filter);
-  const auto gather = [&](auto next, auto end) {
+  const auto gather = [&](auto next, const auto& end) {
     for (; next != end && ids.size() < limit; ++next) {
       const Presence& presence = *next->second;
       if (filter.allows(presence.shown_state()) && std::ranges::includes(presence.metadata, wanted) &&
