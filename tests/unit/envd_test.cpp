@@ -81,7 +81,7 @@ TEST(SandboxId, IsTheSameInEverySpelling) {
 TEST(Lease, EndsOnlyWhatItWouldChange) {
   using enum model::SandboxState;
   const auto ends_in = [](model::IdleAction action, model::SandboxState state) {
-    return model::lease_end({.lease = model::Lease{1, action}}, state).has_value();
+    return model::lease_end({.lease = model::Lease{1, action, true, Time()}}, state).has_value();
   };
   for (const auto action : {model::IdleAction::remove, model::IdleAction::suspend}) {
     for (const auto state : {running, paused}) EXPECT_TRUE(ends_in(action, state));
