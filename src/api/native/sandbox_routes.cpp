@@ -78,17 +78,20 @@ model::SandboxRequest parse_sandbox_request(const json::value& source) {
   if (body.runtime && std::ranges::find(kRuntimes, *body.runtime) == kRuntimes.end()) {
     sys::throw_wrong_shape("runtime", "a known runtime, such as \"fc\",");
   }
-  return {.template_ref = template_ref,
-          .name = std::move(body.name),
-          .env = std::move(body.env),
-          .metadata = std::move(body.metadata),
-          .resources = body.resources,
-          .network = body.network_policy.is_null() ? model::NetworkPolicy()
-                                                   : parse_network_policy(body.network_policy),
-          .idle = parse_idle_fields(source).value_or(model::IdlePolicy()),
-          .mounts = parse_volume_mounts(body.volume_mounts),
-          .snapshot_id = std::move(body.snapshot_id),
-          .with_memory = body.memory};
+  model::SandboxRequest request{.template_ref = template_ref,
+                                .name = std::move(body.name),
+                                .env = std::move(body.env),
+                                .metadata = std::move(body.metadata),
+                                .resources = body.resources,
+                                .network = body.network_policy.is_null()
+                                               ? model::NetworkPolicy()
+                                               : parse_network_policy(body.network_policy),
+                                .idle = parse_idle_fields(source).value_or(model::IdlePolicy()),
+                                .snapshot_id = std::move(body.snapshot_id),
+                                .with_memory = body.memory};
+  // Not among those: if it threw there, g++ 12 would destroy `ingress` twice.
+  request.mounts = parse_volume_mounts(body.volume_mounts);
+  return request;
 }
 
 control::SandboxFilter parse_filter(const Call& call) {
