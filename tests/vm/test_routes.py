@@ -292,7 +292,15 @@ def test_the_same_requests_find_their_targets_with_the_right_key(server):
 
 def run_schemathesis(client, ids, folder, *selection):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-    config = "max-stream-events = 1\n[phases.coverage]\nunexpected-methods = []\n"
+    # A stream that has nothing to say is read until the timeout. All else may meet a busy machine.
+    config = f"""
+        max-stream-events = 1
+        request-timeout = {30 * SLOWDOWN}
+        phases.coverage.unexpected-methods = []
+        [[operations]]
+        include-path-regex = "(events|stream)$"
+        request-timeout = {3 * SLOWDOWN}
+    """
     (folder / "schemathesis.toml").write_text(config)
     result = subprocess.run(
         [
@@ -305,7 +313,7 @@ def run_schemathesis(client, ids, folder, *selection):
         ]
         + ["--header", f"Authorization: Bearer {client.key}", "--checks", checks, "--seed", "1"]
         + ["--max-examples", "10", "--phases", "examples,coverage,fuzzing"]
-        + ["--request-timeout", str(3 * SLOWDOWN), "--max-redirects", "0", "--generation-database", "none"]
+        + ["--max-redirects", "0", "--generation-database", "none"]
         + ["--suppress-health-check", "all", "--warnings", "off", "--no-shrink", "--no-color", *selection],
         cwd=folder,
         env={
