@@ -125,7 +125,7 @@ def test_a_create_that_fails_says_why_and_leaves_nothing(own_server, tmp_path):
 def test_a_create_that_takes_too_long_says_what_is_happening(own_server, tmp_path):
     server = server_whose_template_does(own_server, tmp_path, "echo Unpacking one >&2; exec sleep 600")
     with pointed_at(server), pytest.raises(
-        SandboxException, match="504.*making the base template.*1 unpacked"
+        SandboxException, match="500.*making the base template.*1 unpacked"
     ):
         Sandbox.create()
 

@@ -48,11 +48,11 @@ Task<model::Operation> succeed(const Call& call, control::OperationStatus status
   if (operation.state == model::OperationState::canceled)
     throw Error(ErrorKind::not_found, "sandbox {} was deleted meanwhile", operation.sandbox_id);
   if (!operation.completed_at) {
+    // After a 503 or a 504 the SDKs would try again, and time out with no word of why.
     throw Error(ErrorKind::not_ready, "the {} of sandbox {} is still under way{}{}",
                 model::verb_of(operation.kind), model::compact_id(operation.sandbox_id),
                 status.progress.empty() ? "" : ": ", status.progress)
-        .with("e2b_status",
-              "504");  // After a 503 the SDKs would try again, and time out with no word of why.
+        .with("e2b_status", "500");
   }
   co_return operation;
 }
